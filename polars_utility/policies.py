@@ -14,7 +14,7 @@ from polars_utility._engine.expressions import Parameter
 from polars_utility.decisions.decide import decision_of, diagnosis_of
 from polars_utility.decisions.explain import expectation_of, explanation_of
 from polars_utility.decisions.one_row import OneRow
-from polars_utility.decisions.probabilities import probabilities_of
+from polars_utility.decisions.probabilities import labelled_probabilities_of, probabilities_of
 from polars_utility.errors import Advice, SpecificationError
 from polars_utility.evaluation.frames import Frame, Keys, as_query
 from polars_utility.fitting.calibrations import Method, fit_for
@@ -379,8 +379,8 @@ class Policy(Rule):
         Returns:
             Several columns become one Struct, `probabilities`; one column keeps its shape. With
             columns for each action, a Struct with a field for each action. Names and order are the
-            input's, so give the next step the policy's `outcomes` too. A lone probability of the
-            outcome 0 is named `p_0`.
+            input's, unless they would mislead: a lone probability of the outcome 0 is named `p_0`,
+            and numbered slots that are out of order become a Struct.
 
         Raises:
             InvalidDataError: A step meets an invalid row, and the policy is strict.
@@ -390,10 +390,7 @@ class Policy(Rule):
             >>> pl.DataFrame({"logit_bad": [0]}).select(policy.probabilities()).to_dicts()
             [{'p_bad': 0.5}]
         """
-        result = probabilities_of(self.plan)
-        # Under any other name, the next step could take it for the probability of 1.
-        of_zero = not self.plan.per_action and self.plan.outcomes in ((0,), ("0",))
-        return result.alias("p_0") if of_zero else result
+        return labelled_probabilities_of(self.plan)
 
     @functools.cached_property
     def _one_row(self) -> OneRow:

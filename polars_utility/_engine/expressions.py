@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
 
@@ -50,6 +50,21 @@ def gathered(columns: Columns) -> pl.Expr:
             f"not {columns if isinstance(columns, list) else type(columns).__name__}."
         )
     return pl.struct(*items)
+
+
+def takes_any_column(receiver: pl.Expr, schema: Mapping[str, Any]) -> bool:
+    """Whether a receiver that gathers these columns would also gather a stranger of their types."""
+    if not any(item.meta.has_multiple_outputs() for item in receiver.meta.pop()):
+        return False
+    dtypes = {*schema.values(), pl.Float64(), pl.Float32(), pl.Int64()}
+    strangers = {f"polars_utility: {i}.": dtype for i, dtype in enumerate(dtypes)}
+    read = dict.fromkeys(receiver.meta.root_names(), pl.Float64())
+    try:
+        found = pl.LazyFrame(schema={**read, **schema, **strangers}).select(receiver)
+        fields = cast(pl.Struct, found.collect_schema().dtypes()[0]).fields
+    except (pl.exceptions.PolarsError, BindingError):
+        return False  # It reads more than these columns, such as the fields of a Struct.
+    return any(field.name in strangers for field in fields)
 
 
 def named(expression: pl.Expr, name: str) -> pl.Expr:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-
 import polars as pl
 
-from polars_utility._engine.expressions import only_field
+from polars_utility._engine.expressions import gathered, only_field
 from polars_utility.decisions.bound import labelled_reader
-from polars_utility.labels import text
+from polars_utility.labels import Lookup, text
 from polars_utility.policy.plan import Plan
 from polars_utility.probabilities.chain import Chain
-from polars_utility.probabilities.columns import then
+from polars_utility.probabilities.columns import result_of
 from polars_utility.probabilities.labelled import from_labels
 
 
@@ -21,6 +19,24 @@ def probabilities_of(plan: Plan) -> pl.Expr:
         return results[0]
     fields = (r.alias(text(a)) for r, a in zip(results, plan.table.actions, strict=True))
     return pl.struct(fields).alias("probabilities")
+
+
+def labelled_probabilities_of(plan: Plan) -> pl.Expr:
+    """The same, named so that a later step with no `outcomes=` cannot misread them."""
+    result, outcomes = probabilities_of(plan), plan.outcomes
+    if plan.per_action or not outcomes:
+        return result
+    names = [f"p_{text(label)}" for label in outcomes]
+    if len(outcomes) == 1:
+        return result.alias(names[0]) if Lookup([0, 1]).find(outcomes[0]) == 0 else result
+
+    def label(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        if dtype not in (pl.Array, pl.List):
+            return column
+        return (column.arr if dtype == pl.Array else column.list).to_struct(names)
+
+    order = Lookup(outcomes).permutation(range(len(outcomes))) or []
+    return result if order == sorted(order) else result.pipe_with_dtype(label)
 
 
 def _of_chain(plan: Plan, chain: Chain) -> pl.Expr:
@@ -34,4 +50,7 @@ def _of_chain(plan: Plan, chain: Chain) -> pl.Expr:
         return only_field(receiver).alias(dtype.fields[0].name)
 
     start = chain.receiver.pipe_with_dtype(read)
-    return functools.reduce(lambda e, step: then(e, step, plan.strict), chain.transforms, start)
+    if not chain.transforms:
+        return start
+    steps = Chain(gathered(start), chain.transforms)
+    return result_of(steps, plan.strict, stands_alone=False)

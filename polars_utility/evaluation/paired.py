@@ -42,6 +42,7 @@ from polars_utility.evaluation.realized import realized
 from polars_utility.labels import Label, as_series
 from polars_utility.losses.loss import Loss
 from polars_utility.probabilities.binding import Outcomes
+from polars_utility.probabilities.chain import trusted
 from polars_utility.tables.table import TableLike, Utility, as_table
 
 
@@ -195,7 +196,7 @@ def reliability(
     # Once stored, a transform's result no longer says which outcomes it went by.
     query.select(decide(probabilities, table, outcomes=outcomes)).collect_schema()
     # The probabilities are read twice, and may be costly to compute.
-    query = query.with_columns(gathered(probabilities).alias(OWN + "input"))
+    query = query.with_columns(gathered(trusted(probabilities)).alias(OWN + "input"))
     stored = pl.col(OWN + "input").struct.unnest()
     chances = expected_utilities(stored, Utility.identity(table.outcomes), outcomes=outcomes)
     places = [f"{OWN}chance {k}" for k in range(len(table.outcomes))]

@@ -29,6 +29,7 @@ from polars_utility.evaluation.regrets import Today, decided, losses
 from polars_utility.labels import Label, index_of, text
 from polars_utility.policy.plan import Probabilities, by_action
 from polars_utility.probabilities.binding import Outcomes
+from polars_utility.probabilities.chain import trusted
 from polars_utility.tables.cells import expression_of
 from polars_utility.tables.formulas.formula import Formula
 from polars_utility.tables.table import Table, TableLike, as_table
@@ -180,7 +181,9 @@ def regrets(
     table.check_columns(schema)
     # Once stored, a transform's result no longer says which outcomes it went by.
     query.select(decide(probabilities, table, outcomes=outcomes)).collect_schema()
-    inputs = _Inputs(schema.names(), table, probabilities)
+    if isinstance(probabilities, Mapping):
+        probabilities = {action: trusted(own) for action, own in probabilities.items()}
+    inputs = _Inputs(schema.names(), table, trusted(probabilities))
     tables = [inputs.prepared(t) for t in (table, *(v.table for v in variants))]
     row = dict(inputs.scores)
     if weights is not None:

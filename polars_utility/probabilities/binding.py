@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_utility._engine.batch import Batch, Source, arranged
+from polars_utility._engine.expressions import takes_any_column
 from polars_utility.errors import Advice, BindingError, SpecificationError
 from polars_utility.labels import (
     PREFIXES,
@@ -23,8 +25,9 @@ from polars_utility.labels import (
     listed,
     named_by,
     positive,
+    text,
 )
-from polars_utility.probabilities.layout import Layout
+from polars_utility.probabilities.layout import Bound, Layout
 from polars_utility.probabilities.names import says_another_class
 
 Outcomes: TypeAlias = Label | Iterable[Any] | None
@@ -46,7 +49,7 @@ class Binding:
         order = Lookup(earlier).permutation(self.outcomes)
         if order is None or [columns[k] for k in order] == list(self.columns):
             return
-        held = [earlier[columns.index(i)] for i in range(len(columns) - columns.count(None))]
+        held = _held(self.layout.bound)
         said = repr(held[0]) if self.layout.shape == "single" else listed(held)
         raise BindingError(
             f"An earlier step took {self.layout.name!r} to stand for {said}, and this one would "
@@ -111,6 +114,52 @@ def bind(layout: Layout, labels: Labels, given: Labels | None) -> Binding:
         say = f"{'Or pass' if rename else 'Pass'} outcomes=[...] to say what each stands for."
         raise BindingError(f"{mismatch}.{rename}", Advice("list_outcomes", say))
     return Binding(layout, labels, sorted(range(len(order)), key=order.__getitem__))
+
+
+def refuse_misleading(result: Layout) -> None:
+    """Nothing stored with a column says how it was bound, so it must not read otherwise alone."""
+    if result.bound is None:
+        return
+    outcomes, columns = result.bound
+    alone = copy.copy(result)
+    alone.bound = None
+    try:
+        if list(bind(alone, outcomes, None).columns) == list(columns):
+            return
+    except BindingError:
+        return  # A later step will ask.
+    names = [f"p_{text(label)}" for label in _held(result.bound)]
+    if result.shape == "single":
+        fix = f"Name the input after its outcome, as in pl.col(...).alias({names[0]!r})"
+    else:
+        kind = "arr" if result.shape == "array" else "list"
+        fix = f"Name the input's slots, as in pl.col(...).{kind}.to_struct({listed(names)})"
+    raise BindingError(
+        f"The result stands for {listed(_held(result.bound))}, but as a column it would not show "
+        f"that, and a later step would read {result.name!r} otherwise.",
+        Advice("name_input", f"{fix}, or chain the next step directly."),
+    )
+
+
+def refuse_any_column(receiver: pl.Expr, layout: Layout, what: str) -> None:
+    """Where the names become the labels, a selector such as `pl.all()` would make one of an id."""
+    if layout.shape != "columns" or layout.names is None:
+        return
+    if len({name.partition("_")[0] for name in layout.names}) == 1:
+        return  # They are of one family, as `score_a` and `score_b` are.
+    schema = {name: layout.dtype(i) for i, name in enumerate(layout.names)}
+    if takes_any_column(receiver, schema):
+        raise BindingError(
+            f"The selector takes columns whatever their names, so an id or a key would become one "
+            f"of the {what}: {layout}.",
+            Advice("name_columns", f"Name the columns, or confirm them with {what}=[...]."),
+        )
+
+
+def _held(bound: Bound) -> list[Label]:
+    """The outcome of each column."""
+    outcomes, columns = bound
+    return [outcomes[columns.index(i)] for i in range(len(columns) - columns.count(None))]
 
 
 def bind_without_table(layout: Layout, given: Labels | None) -> Binding:

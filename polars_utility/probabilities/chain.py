@@ -12,7 +12,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -24,6 +24,7 @@ from polars_utility.probabilities.binding import Binding
 from polars_utility.probabilities.layout import Bound, Layout
 
 T = TypeVar("T")
+C = TypeVar("C")
 RAW_LOGITS = Advice("raw_logits", "Give it the logits themselves, with no from_logits before it.")
 _CHAIN = "_polars_utility_chain"
 
@@ -84,19 +85,38 @@ class Chain:
         return [extra for transform in self.transforms for extra in transform.extras()]
 
 
-def remembering(expression: pl.Expr, chain: Chain, strict: bool) -> pl.Expr:
-    setattr(expression, _CHAIN, (chain, strict))
+class _Origin(NamedTuple):
+    chain: Chain
+    strict: bool
+    # The result for a step that is told how it was bound, and so need not go by its names.
+    result: Callable[[], pl.Expr]
+
+
+def remembering(
+    expression: pl.Expr, chain: Chain, strict: bool, result: Callable[[], pl.Expr]
+) -> pl.Expr:
+    setattr(expression, _CHAIN, _Origin(chain, strict, result))
     return expression
 
 
-def _remembered(columns: Columns) -> tuple[Chain, bool] | tuple[None, None]:
-    return vars(columns).get(_CHAIN, (None, None)) if isinstance(columns, pl.Expr) else (None, None)
+def _origin(columns: object) -> _Origin | None:
+    return vars(columns).get(_CHAIN) if isinstance(columns, pl.Expr) else None
+
+
+def trusted(columns: C) -> C | pl.Expr:
+    """The same input, for a step that is told its outcomes and runs `checking` on it."""
+    origin = _origin(columns)
+    return columns if origin is None else remembering(origin.result(), *origin)
 
 
 def chain_of(columns: Columns, strict: bool) -> Chain:
     """The chain to extend. One pass has one way with invalid rows, so `strict` must agree."""
-    chain, was_strict = _remembered(columns)
-    return chain if chain and was_strict == strict else Chain(gathered(columns), earlier=chain)
+    origin = _origin(columns)
+    if origin is None:
+        return Chain(gathered(columns))
+    if origin.strict == strict:
+        return origin.chain
+    return Chain(gathered(origin.result()), earlier=origin.chain)
 
 
 def checking(columns: Columns, check: Callable[[Layout], object]) -> Columns:
@@ -104,15 +124,15 @@ def checking(columns: Columns, check: Callable[[Layout], object]) -> Columns:
 
     It is for steps that read the result as a column, whose type does not tell how it was bound.
     """
-    chain, _ = _remembered(columns)
-    if chain is None:
+    origin = _origin(columns)
+    if origin is None:
         return columns
 
     def build(layout: Layout) -> pl.Expr:
         check(layout)
-        return cast(pl.Expr, columns)
+        return origin.result()
 
-    return _on_result(chain, build)
+    return _on_result(origin.chain, build)
 
 
 def _on_result(chain: Chain, build: Callable[[Layout], pl.Expr]) -> pl.Expr:

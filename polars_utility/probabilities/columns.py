@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import polars as pl
@@ -11,6 +12,7 @@ from polars_utility._engine.batch import Batch, output, struct_of, value_at
 from polars_utility._engine.expressions import Columns, Step, per_batch
 from polars_utility._engine.stages import Pass
 from polars_utility.errors import UtilityError
+from polars_utility.probabilities.binding import refuse_misleading
 from polars_utility.probabilities.chain import (
     BoundChain,
     Chain,
@@ -25,16 +27,23 @@ from polars_utility.probabilities.layout import Layout
 
 def then(columns: Columns, transform: Transform, strict: bool) -> pl.Expr:
     """The expression for one more transform, which joins any that `columns` came from."""
-    return as_column(chain_of(columns, strict).then(transform), strict)
+    return result_of(chain_of(columns, strict).then(transform), strict, stands_alone=True)
 
 
-def as_column(chain: Chain, strict: bool) -> pl.Expr:
+def result_of(chain: Chain, strict: bool, stands_alone: bool) -> pl.Expr:
+    """A result that `stands_alone` may be stored, so its names must not mislead a later step."""
+    trusting = functools.partial(_as_column, chain, strict, False)
+    return remembering(_as_column(chain, strict, stands_alone), chain, strict, trusting)
+
+
+def _as_column(chain: Chain, strict: bool, stands_alone: bool) -> pl.Expr:
     def bind(chains: Sequence[Chain], dtypes: Sequence[pl.Struct]) -> Step:
         bound = BoundChain(chains[0], Layout(dtypes[0]))
+        if stands_alone:
+            refuse_misleading(bound.last)
         return Step(lambda series: _run(bound, series, strict), _dtype(bound.last), bound.last.name)
 
-    expression = on_chains([chain], [], bind, lambda step, inputs: per_batch(inputs, step))
-    return remembering(expression, chain, strict)
+    return on_chains([chain], [], bind, lambda step, inputs: per_batch(inputs, step))
 
 
 def _dtype(layout: Layout) -> pl.DataType:

@@ -93,7 +93,7 @@ def from_labels(
 
     # As the start of a chain, the result is known to the next step for one that sums to 1.
     result = rowwise(columns, plan).alias("probabilities")
-    return remembering(result, Chain(gathered(result)), strict)
+    return remembering(result, Chain(gathered(result)), strict, lambda: result)
 
 
 class LabelledScores:

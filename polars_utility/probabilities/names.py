@@ -1,4 +1,4 @@
-"""What the words in a column's name say about its numbers. They only ever cause a refusal."""
+"""What the words in a column's name say about its numbers. They only decide on a refusal."""
 
 from __future__ import annotations
 
@@ -33,6 +33,14 @@ def says_log_probability(name: str) -> bool:
 
 def says_probability(name: str) -> bool:
     return bool(_words(name) & _PROBABILITY) and not says_logit(name)
+
+
+def says_signed(name: str) -> bool:
+    """Whether a lone score is one whose classes part at 0."""
+    words = _words(name)
+    logit = says_logit(name) and not says_log_probability(name)
+    signed = words & {"margin", "signed", "discriminant"} or {"decision", "function"} <= words
+    return bool(logit or (signed and not words & _PROBABILITY))
 
 
 def as_probability(name: str) -> str:

@@ -17,11 +17,11 @@ import numpy as np
 import polars as pl
 
 from polars_utility.errors import Advice, FileError, UtilityError
-from polars_utility.labels import listed
+from polars_utility.labels import Lookup, listed
 from polars_utility.tables import grids
 from polars_utility.tables.cells import Cells, cell_name, check_size
 from polars_utility.tables.frames import Sheet, from_sheet
-from polars_utility.tables.headers import Unit, side_of
+from polars_utility.tables.headers import Unit, names_actions
 from polars_utility.tables.values import as_text, typed_column
 from polars_utility.text import delimited, storage
 
@@ -68,7 +68,21 @@ def read(
         raise
     except (ValueError, RecursionError, OverflowError) as error:
         raise FileError(f"It is not valid {kind[1:]}: {error}.") from None
-    return as_table(found), parameters
+    cells = as_table(found)
+    if kind == ".json" and found.is_wide and not found.titles:
+        _refuse_pandas_columns(text, cells)
+    return cells, parameters
+
+
+def _refuse_pandas_columns(text: str, cells: Cells) -> None:
+    """`to_json` nests a frame by its columns. With unlike labels, that fails when it is bound."""
+    as_pandas_writes = '":{' in text and '": ' not in text
+    if as_pandas_writes and Lookup(cells.outcomes).permutation(cells.actions):
+        raise FileError(
+            "Both sides have the same labels, and the file is spaced as pandas' to_json writes "
+            "it, with the columns first. So the first keys could be outcomes or actions. Add the "
+            'entry "rows": "outcomes" or "rows": "actions" to say what the first keys are.'
+        )
 
 
 def _from_workbook(content: bytes, name: str | None, as_table: Callable[[Sheet], Cells]) -> Cells:
@@ -157,8 +171,10 @@ def _from_document(document: Any, titles: list[str]) -> Sheet:
                     f"The table is nested under {key!r}, as TOML reads a label with a decimal "
                     'point. Put such labels in quotes: ["0.5"].'
                 )
-            is_title = isinstance(inner, list) or re.search("(?i)matrix|table", key)
-            if side_of(key) == "action" and not is_title:
+            is_title = isinstance(inner, list) or re.search(
+                "(?i)matrix|table|decision.?(cost|loss|utilit)", key
+            )
+            if names_actions(key) and not is_title:
                 raise FileError(
                     f"Under {key!r} the first keys could be actions. Nest the table as "
                     "{outcome: {action: value}}, under the key 'outcomes' or none."

@@ -212,7 +212,24 @@ def _from_wide(sheet: Sheet, unit: Unit) -> Cells:
     outcomes, actions = axes(tops, rows) if transposed else axes(rows, tops)
     places = np.arange(len(outcomes) * len(actions)).reshape(len(outcomes), len(actions))
     order = (places if transposed else places.T).reshape(-1)
-    return as_cells(outcomes, actions, sheet.columns[1:], order, sheet.dot_is_usual)
+    cells = as_cells(outcomes, actions, sheet.columns[1:], order, sheet.dot_is_usual)
+    if not wording.is_own_corner(sheet.headers[0]):
+        _refuse_margins(cells)
+    return cells
+
+
+@np.errstate(all="ignore")
+def _refuse_margins(cells: Cells) -> None:
+    """A pivot table's last row and column have one name, in any language, and sum up the rest."""
+    values, last = cells.values, cells.actions[-1]
+    if min(values.shape) < 3 or not isinstance(last, str) or last != cells.outcomes[-1]:
+        return
+    for summary in np.sum, np.mean:
+        margins = (
+            np.allclose(summary(v[:, :-1], 1), v[:, -1], 1e-3, 0) for v in (values, values.T)
+        )
+        if all(margins) and values[-1].any():
+            raise FileError(wording.not_a_label(last))
 
 
 def _from_long(sheet: Sheet, unit: Unit, outcome: int, action: int, value: int) -> Cells:

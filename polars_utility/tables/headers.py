@@ -54,6 +54,11 @@ _ABOUT_ROWS = (
     "prevalence",
     "frequency",
     "base rate",
+    "weight",
+    "class weight",
+    "count",
+    "freq",
+    "prob",
 )
 _CORNER_HINT = "Write the corner cell as 'outcome \\ action' or 'action \\ outcome', rows first."
 
@@ -96,6 +101,10 @@ def side_of(header: str) -> Side | None:
     return sides.pop() if len(sides) == 1 and not is_value(header) else None
 
 
+def names_actions(key: str) -> bool:
+    return _sides(key) == {"action"}
+
+
 def could_be_an_action(header: str) -> bool:
     """Whether a header that names the actions could also be one, as "response" could."""
     return not _words(header) & _ACTION
@@ -109,15 +118,23 @@ def is_note(header: str) -> bool:
     return header.strip().lower().removesuffix("s") in ("note", "remark", "comment", "description")
 
 
+def _singular(label: str) -> str:
+    return label.lower().replace("_", " ").removesuffix("s")
+
+
 def check_labels(rows: Sequence[str], columns: Sequence[str]) -> None:
     """Refuse a row or a column that would pass for an outcome or an action, and get chosen."""
     found = [label for label in [*rows, *columns] if label.lower() in _SUMMARIES]
-    if found := found or [label for label in columns if label.lower() in _ABOUT_ROWS]:
-        raise FileError(
-            f"{found[0]!r} looks like a summary or a remark, not a label; remove it. If it is a "
-            "label, make the rows outcomes, and write the corner cell as 'outcome (cost)' or "
-            "'outcome (utility)'."
-        )
+    if found := found or [label for label in columns if _singular(label) in _ABOUT_ROWS]:
+        raise FileError(not_a_label(found[0]))
+
+
+def not_a_label(label: str) -> str:
+    return (
+        f"{label!r} looks like a summary or a remark, not a label; remove it. If it is a label, "
+        "make the rows outcomes, and write the corner cell as 'outcome (cost)' or "
+        "'outcome (utility)'."
+    )
 
 
 def marked(labels: Sequence[str]) -> tuple[Side, list[str]] | None:

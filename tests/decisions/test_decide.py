@@ -265,15 +265,15 @@ def test_classify_takes_the_largest_score_whatever_its_sign(row):
 
 
 def test_classify_on_one_column_nulls_and_nan():
-    frame = pl.DataFrame({"score": [-1.0, 0, 1e-300, None, nan]})
-    assert values(frame, pu.classify("score", strict=False)) == [False, False, True, None, None]
-    assert values(frame.head(3), pu.classify("score", outcomes=["ham", "spam"])) == [
+    frame = pl.DataFrame({"margin": [-1.0, 0, 1e-300, None, nan]})
+    assert values(frame, pu.classify("margin", strict=False)) == [False, False, True, None, None]
+    assert values(frame.head(3), pu.classify("margin", outcomes=["ham", "spam"])) == [
         "ham",
         "ham",
         "spam",
     ]
     with pytest.raises(pu.InvalidDataError, match="NaN"):
-        frame.select(pu.classify("score"))
+        frame.select(pu.classify("margin"))
 
 
 @pytest.mark.parametrize("level", [70, -0.1, nan, "0.7"])

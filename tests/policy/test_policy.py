@@ -282,6 +282,8 @@ def test_a_policys_calibration_knows_the_column_of_zero_by_its_own_name():
     rows = pl.DataFrame({"score": [0.1] * 100 + [0.9] * 100, "y": [1] * 80 + [0] * 120})
     table = pu.Cost.from_matrix([[0, 1], [5, 0]])
     policy = pu.Policy("score", table, outcomes=0).calibrated(rows, actual="y")
-    alone = rows.select(pu.calibrate("score", policy.calibration)).to_series()
+    with pytest.raises(pu.BindingError, match=r"stands for \[0\].*alias\('p_0'\)"):
+        rows.select(pu.calibrate("score", policy.calibration))
+    alone = rows.select(pu.calibrate(pl.col("score").alias("p_0"), policy.calibration)).to_series()
     assert alone.equals(rows.select(policy.probabilities()).to_series())
     assert alone[0] == pytest.approx(0.2, abs=0.05)

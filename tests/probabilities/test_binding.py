@@ -176,6 +176,8 @@ FOLLOWERS = {
     "classify": lambda f, p, **k: f.select(pu.classify(p, **k)),
     "labels": lambda f, p, **k: f.select(pu.decide_labels(p, **k)),
     "calibration": lambda f, p, **k: pu.calibration_curve(f, probabilities=p, actual="y", **k),
+    "rejection": lambda f, p, **k: pu.rejection_curve(f, probabilities=p, actual="y", **k),
+    "reliability": lambda f, p, **k: pu.reliability(f, SKEWED, probabilities=p, actual="y", **k),
     "sensitivity": lambda f, p, **k: pu.sensitivity(
         f, SKEWED, probabilities=p, vary={"miss": [1, 20]}, **k
     ),
@@ -202,12 +204,57 @@ def test_a_curve_must_agree_with_the_transform_before_it(curve):
     assert_frame_equal(*(curve(TURNED, probability=p, actual="y", outcome=0) for p in (first, "s")))
 
 
-def test_a_lone_probability_has_no_sign_to_classify_by():
-    rows = pl.DataFrame({"p_bad": [0.1, 0.9], "s": [-2.0, 2.0]})
-    for probability in "p_bad", pu.from_logits("s"):
-        with pytest.raises(pu.BindingError, match="classified by its sign"):
+def test_one_number_is_classified_only_where_it_is_known_to_part():
+    rows = pl.DataFrame(
+        {"p_bad": [0.1, 0.9], "score": [0.1, 0.9], "s": [-2.0, 2.0], "votes": [-1, 3]}
+    )
+    for probability in "p_bad", "score", pu.from_logits("s"):
+        with pytest.raises(pu.BindingError, match=r"threshold=0\.5 for a probability"):
             rows.select(pu.classify(probability))
-        assert rows.select(pu.decide(probability))["decision"].to_list() == [False, True]
+        assert values(rows, pu.classify(probability, threshold=0.5)) == [False, True]
+    named = (pl.col("s").alias(name) for name in ("margin", "logit", "decision_function"))
+    for signed in pu.classify("s", threshold=0), pu.classify("votes"), *map(pu.classify, named):
+        assert values(rows, signed) == [False, True]
+    narrow = pl.col("score").cast(pl.Float32)
+    assert values(rows, pu.classify(narrow, threshold=0.1)) == [False, True]
+    with pytest.raises(pu.BindingError, match="for one number"):
+        rows.select(pu.classify(["s", "score"], threshold=0))
+    with pytest.raises(pu.SpecificationError, match="finite"):
+        pu.classify("s", threshold=float("nan"))
+
+
+@pytest.mark.parametrize("selector", [pl.all(), pl.exclude("x"), pl.selectors.numeric(), -pl.all()])
+def test_a_selector_that_takes_any_column_makes_no_label_of_an_id(selector):
+    rows = pl.DataFrame({"id": [7, 8], "skip": [0.0, 0.0], "call": [5.0, 9.0]})
+    one_call = {"capacity": {"call": 1}}
+    for step in pu.classify(selector), pu.allocate(selector, **one_call):
+        with pytest.raises(pu.BindingError, match="an id or a key would become"):
+            rows.select(step)
+    with pytest.raises(pu.BindingError, match="an id or a key would become"):
+        rows.select(pu.allocate(selector, **one_call).over(pl.col("id") > 0))
+    for named in ["skip", "call"], pl.col("skip", "call"), pl.col("^(skip|call)$"):
+        assert values(rows, pu.allocate(named, **one_call)) == ["skip", "call"]
+        assert values(rows, pu.classify(named)) == ["call", "call"]
+    confirmed = pu.allocate(pl.all(), actions=rows.columns, **one_call)
+    assert values(rows, confirmed) == ["id", "call"]
+    assert values(rows.drop("id"), pu.allocate(pl.all(), **one_call)) == ["skip", "call"]
+
+
+@pytest.mark.parametrize(
+    ("column", "outcomes", "named"),
+    [
+        ("s", 0, pl.col("s").alias("p_0")),
+        ("slots", [1, 0], pl.col("slots").arr.to_struct(["p_1", "p_0"])),
+    ],
+)
+def test_a_result_that_a_later_step_would_misread_is_not_stored(column, outcomes, named):
+    shifted = pu.shift_priors(column, EVEN, EVEN, outcomes=outcomes)
+    for stored in shifted, shifted.alias("q"):
+        with pytest.raises(pu.BindingError, match="as a column it would not show"):
+            TURNED.with_columns(stored)
+    policy = pu.Policy(column, SKEWED, outcomes=outcomes, source_priors=EVEN, target_priors=EVEN)
+    for kept in pu.shift_priors(named, EVEN, EVEN), policy.probabilities():
+        assert values(TURNED.select(kept), pu.decide(pl.all(), SKEWED)) == [1, 1, 0, 0]
 
 
 def test_labels_are_not_decided_from_a_row_that_was_made_to_sum_to_one():

@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+from functools import partial
 
 import openpyxl
 import polars as pl
@@ -347,13 +348,45 @@ def test_accents_bind_however_they_are_composed(read):
     assert one(pu.decide(pl.all(), table), p_raté=0.2) == "flag"
 
 
-@pytest.mark.parametrize("key", ["actions", "predicted", "predicted_class"])
+@pytest.mark.parametrize("key", ["actions", "predicted", "predicted_class", "costs_by_action"])
 def test_a_table_under_a_key_that_says_actions_is_refused(read, key):
     cells = {"a": {"a": 0, "b": 9}, "b": {"a": 1, "b": 0}}
     with pytest.raises(pu.FileError, match="could be actions"):
         read(json.dumps({key: cells}), "json")
     for title in "outcomes", "decision_costs", "decision_matrix":
         assert read(json.dumps({title: cells}), "json")["a", "b"] == 9
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_pandas_nests_by_columns_so_its_json_must_say_which_side_is_first(read, indent):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([[0, 1], [9, 0]], index=["ok", "bad"], columns=["ok", "bad"])
+    for orient, first in ("columns", "actions"), ("index", "outcomes"):
+        written = frame.to_json(orient=orient, indent=indent)
+        with pytest.raises(pu.FileError, match='"rows": "outcomes" or "rows": "actions"'):
+            read(written, "json")
+        assert read(f'{{"rows": "{first}",{written[1:]}', "json")["bad", "ok"] == 9
+
+
+@pytest.mark.parametrize("how", ["sum", "mean"])
+@pytest.mark.parametrize("name", ["All", "Gesamt"])
+def test_the_margins_of_a_pivot_table_are_no_action(read, how, name):
+    pd = pytest.importorskip("pandas")
+    long = pd.DataFrame({"outcome": list("aabb"), "action": list("xyxy"), "cost": [0, 1, 9, 2]})
+    pivot = partial(long.pivot_table, "cost", "outcome", "action", how, margins_name=name)
+    with pytest.raises(pu.FileError, match=f"'{name}' looks like a summary"):
+        read(pivot(margins=True).to_csv())
+    assert read(pivot().to_csv())["b", "x"] == 9
+    assert (
+        read(f"outcome,none,some,{name}\nnone,0,1,2\nsome,3,0,1\n{name},7,3,0").actions[-1] == name
+    )
+
+
+@pytest.mark.parametrize("name", ["weight", "Counts", "class_weight", "priors"])
+def test_a_column_about_the_outcomes_is_no_action(read, name):
+    with pytest.raises(pu.FileError, match="looks like a summary or a remark"):
+        read(f"outcome,pass,flag,{name}\nok,0,1,0.1\nbad,9,0,0.2")
+    assert name in read(f"outcome (cost),pass,flag,{name}\nok,0,1,0.1\nbad,9,0,0.2").actions
 
 
 @pytest.mark.parametrize("flag", ["2", "2,5"])

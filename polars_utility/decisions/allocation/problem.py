@@ -29,7 +29,12 @@ from polars_utility.errors import (
     UtilityError,
 )
 from polars_utility.labels import Labels, Lookup, index_of, listed
-from polars_utility.probabilities.binding import Binding, bind_without_table, stated
+from polars_utility.probabilities.binding import (
+    Binding,
+    bind_without_table,
+    refuse_any_column,
+    stated,
+)
 from polars_utility.probabilities.complaints import refusal
 from polars_utility.probabilities.layout import Layout
 from polars_utility.tables.headers import units_in
@@ -103,7 +108,7 @@ def _refuse_costs(layout: Layout, receiver: pl.Series) -> None:
 
 
 def _refuse_strays(problem: Problem, utilities: pl.Expr, others: Iterable[pl.Expr]) -> None:
-    """`pl.all()` also picks up a column of prices or keys, which would be a free action."""
+    """A pattern may also pick up a column of prices or keys, which would be a free action."""
     layout, columns = problem.binding.layout, problem.binding.columns
     if layout.shape != "columns" or layout.names is None:
         return
@@ -181,6 +186,9 @@ def on_groups(
                 parts["row"] = pl.int_range(pl.len())
         rows = pl.struct(part.alias(what) for what, part in parts.items())
         problem = Problem(dtypes, limits, given)
+        # A lone action that no limit names is the way out that every row needs, so it is no stray.
+        if given is None and len(problem.actions) - len(set().union(*problem.limited)) > 1:
+            refuse_any_column(inputs["utilities"], problem.binding.layout, "actions")
         _refuse_strays(problem, inputs["utilities"], others)
         return plan(problem, rows.implode())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,7 @@ from polars_utility.evaluation.frames import (
 from polars_utility.evaluation.payouts import refuse_lost_outcome
 from polars_utility.labels import Label, Labels
 from polars_utility.probabilities.binding import bind, lone_outcome, stated
-from polars_utility.probabilities.chain import checking
+from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
 
 Models: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | Mapping[str, str | pl.Expr]
@@ -33,9 +33,10 @@ _GROUP = "group"
 def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr], bool]:
     """Each model's column by name, and whether there may be several."""
     if isinstance(probability, Mapping):
-        return {name: single(column, name) for name, column in probability.items()}, True
+        return {name: trusted(single(column, name)) for name, column in probability.items()}, True
     several = not isinstance(probability, str | pl.Expr)
-    columns = [single(c, "probability") for c in (probability if several else [probability])]  # type: ignore[union-attr]
+    given: Any = probability if several else [probability]
+    columns = [trusted(single(column, "probability")) for column in given]
     names = as_query(frame).select(columns).collect_schema().names()
     return dict(zip(names, columns, strict=True)), several
 

@@ -32,6 +32,7 @@ from polars_utility.evaluation.inputs import CODE, abstention_code
 from polars_utility.evaluation.payouts import right_actions
 from polars_utility.labels import Label
 from polars_utility.probabilities.binding import Outcomes, bind_without_table, stated
+from polars_utility.probabilities.chain import trusted
 from polars_utility.probabilities.layout import Layout
 from polars_utility.tables.table import Table, TableLike, Utility, as_table
 
@@ -86,7 +87,7 @@ def rejection_curve(
         refuse_per_action(probabilities, given, "rejection_curve")
     tables, carried = [], {}
     for i, columns in enumerate(models.values()):
-        dtype, named, table = dtype_of(frame, gathered(columns)), outcomes, given
+        dtype, named, table = dtype_of(frame, gathered(trusted(columns))), outcomes, given
         if table is None:
             binding = bind_without_table(Layout(dtype), stated(outcomes))
             table = Utility.identity(binding.outcomes)

@@ -357,17 +357,18 @@ def test_costs_are_not_taken_for_utilities(gather):
 
 def test_a_selector_must_not_take_what_the_limits_read_for_an_action():
     rows = pl.DataFrame({"skip": [1, 1], "call": [5, 9], "minutes": [10, 10]})
+    pattern = pl.col("^[a-z]+$")
     for limit in (
         pu.Limit({"call": pl.col("minutes") / 10}, at_most=1),
         pu.Limit("call", at_most=pl.col("minutes") / 10),
         pu.Limit("call", at_most=1, over="minutes"),
     ):
         with pytest.raises(pu.BindingError, match="'minutes' is read as a price"):
-            rows.select(pu.allocate(pl.all(), limits=[limit]))
+            rows.select(pu.allocate(pattern, limits=[limit]))
         decided = rows.select(pu.allocate(pl.exclude("minutes"), limits=[limit]))
         assert decided["decision"].to_list() == ["skip", "call"]
     with pytest.raises(pu.BindingError, match="'minutes' is read as a price"):
-        pu.budget_curve(rows, pl.all(), prices={"call": 1}, weights="minutes")
+        pu.budget_curve(rows, pattern, prices={"call": 1}, weights="minutes")
     lift = pu.Limit({"call": pl.col("call") - pl.col("skip")}, at_most=4)
     decided = rows.select(pu.allocate(pl.col("skip", "call"), limits=[lift]))
     assert decided["decision"].to_list() == ["call", "skip"]
