@@ -44,7 +44,9 @@ def test_classify_is_unchanged_by_any_increasing_transform(rows, transform):
 
 @given(st.lists(scores, min_size=1))
 def test_the_sign_rule_is_classify_on_zero_and_the_score(column):
-    by_sign = values(pl.DataFrame({"score": column}), pu.classify("score", outcomes=[0, 1]))
+    by_sign = values(
+        pl.DataFrame({"score": column}), pu.classify("score", outcomes=[0, 1], threshold=0)
+    )
     assert by_sign == classified([[0, score] for score in column])
 
 
