@@ -12,7 +12,7 @@ from polars_utility.cli.inputs.source import Source
 from polars_utility.errors import BindingError
 from polars_utility.labels import Labels, Lookup, bind_names, listed, named_by, text
 from polars_utility.probabilities.labelled import is_labelled
-from polars_utility.probabilities.names import says_logit
+from polars_utility.probabilities.names import says_logit, says_probability
 from polars_utility.probabilities.vectors import is_vector
 from polars_utility.text.numbers import read_numbers
 
@@ -74,10 +74,38 @@ def require_named_outcome(source: Source | None, name: str, outcomes: Labels) ->
     )
 
 
+def _first_numbers(source: Source, names: list[str]) -> pl.Series:
+    def cells(column: pl.Series) -> pl.Series:
+        if is_vector(column.dtype):
+            return cells(column.struct.field("values"))
+        if isinstance(column.dtype, pl.Struct):
+            return pl.concat(map(cells, column.struct.unnest()))
+        if isinstance(column.dtype, pl.List | pl.Array):
+            return cells(column.explode(empty_as_null=False))
+        return column.cast(pl.String, strict=False)
+
+    texts = pl.concat(map(cells, source.parts[0].first_rows(names)))
+    return read_numbers(texts, None, True).drop_nulls()
+
+
+def require_logits(source: Source, names: list[str]) -> None:
+    """Probabilities pass for logits. A name alone proves nothing, as raw scores often keep it."""
+    if not all(map(says_probability, names)):
+        return
+    values = _first_numbers(source, names)
+    if len(values) and values.is_between(0, 1).all():
+        raise BindingError(
+            f"The names {listed(names)} and the first values, all from 0 to 1, say probabilities "
+            "and not logits. Leave out --logits, or logits = true in a policy. If they are logits, "
+            "rename them, as logit_bad for p_bad."
+        )
+
+
 def _require_plausible(source: Source, names: list[str], logits: bool) -> None:
     """Refuse columns that were found by their names, but whose first values speak against them."""
-    cells = pl.concat(source.parts[0].first_rows(names).cast(pl.String).get_columns())
-    values = read_numbers(cells, None, True).drop_nulls()
+    if logits:
+        require_logits(source, names)
+    values = _first_numbers(source, names)
     if values.is_empty() or says_logit(names[0]):
         return
     # A column such as `fraud` or `is_fraud` is as often the truth as the score.

@@ -119,9 +119,10 @@ class Job:
         self.source, self.work, self.given = source, work, given
         names, schema = work.names, source.schema
         if not given["overwrite"] and (taken := [name for name in names if name in schema]):
+            other = "--name for another name" if taken == [names[0]] else "rename it in the input"
             raise SpecificationError(
                 f"The input already has {listed(taken)}. Pass --overwrite to replace that, or "
-                "--name for another name."
+                f"{other}."
             )
         self._cells = Cells(source, work.kinds, work.strict and not given["rejects"])
         self._counts = Counter[str]()

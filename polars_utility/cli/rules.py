@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from polars_utility.cli import options
-from polars_utility.cli.discovery import find_columns, require_named_outcome
-from polars_utility.cli.inputs.cells import Kind
+from polars_utility.cli.discovery import find_columns, require_logits, require_named_outcome
+from polars_utility.cli.inputs.cells import NUMERIC, Kind
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.job import open_source
 from polars_utility.cli.options import Given
 from polars_utility.labels import Label, Labels, from_texts
 from polars_utility.policies import Policy
+from polars_utility.probabilities.calibration_keys import key_columns
 from polars_utility.tables.table import Cost, Table, Utility
 
 table_options = options.together(
@@ -86,6 +87,9 @@ def policy_and_source(given: Given) -> tuple[Policy, Source]:
     source.resolve(
         list(columns_read(policy)), "The policy" if given["policy"] else "The table or a prior"
     )
+    # A calibration was fitted to the scores as they are, whatever they are.
+    if policy.logits and policy.calibration is None:
+        require_logits(source, score_columns(policy))
     return policy, source
 
 
@@ -144,12 +148,13 @@ def outcomes_of(policy: Policy) -> Labels:
 def columns_read(policy: Policy) -> dict[str, Kind]:
     """Every column that a policy reads, with the kind of value that it needs there."""
     table, calibration = policy.table, policy.calibration
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, Kind] = {} if table is None else dict(table.column_kinds)
     if calibration is not None and calibration.groups:
-        for name, key in zip(calibration.by, next(iter(calibration.groups)), strict=True):
-            kinds[name] = "text" if isinstance(key, str) else type(key).__name__
-    if table is not None:
-        kinds |= table.column_kinds
+        for groups in key_columns(calibration):
+            if not isinstance(key := groups.keys[0], str):
+                kinds.setdefault(groups.name, type(key).__name__)
+            elif kinds.get(groups.name) not in NUMERIC:
+                kinds[groups.name] = groups
     if policy.labels:
         kinds[policy.labels] = outcomes_of(policy)
     priors = prior_columns([policy.source_priors, policy.target_priors])

@@ -104,7 +104,7 @@ def test_groups_have_the_same_keys_in_csv_as_in_python(dtype):
     policy = pu.Policy("p_bad", pu.Cost.read("costs.csv"))
     policy = policy.calibrated(rows, actual="y", method="platt", by="shop")
     assert pu.Policy.read("policy.toml").fingerprint == policy.fingerprint
-    write("in.csv", Path("in.csv").read_text() + "0.9,ok,new shop,pass\n")
+    write("in.csv", Path("in.csv").read_text() + "0.9,ok,,pass\n")
     run("decide in.csv --policy policy.toml -o out.parquet")
     expected = [*rows.select(policy.decide()).to_series(), "flag"]
     assert pl.read_parquet("out.parquet")["decision"].to_list() == expected
@@ -224,3 +224,78 @@ def test_a_refit_does_not_drop_the_groups():
     assert "--by shop" in refusal(again)
     run(f"{again} --by shop")
     assert pu.Policy.read("new.toml").calibration.by == ("shop",)
+
+
+def with_shops(keys):
+    rows = labelled(3000, 0).with_columns(pl.col("p_bad") ** (1 + 2 * pl.col("shop")))
+    rows = rows.with_columns(pl.col("shop").replace_strict(dict(enumerate(keys))))
+    rows.write_csv("in.csv")
+    return rows
+
+
+@pytest.mark.parametrize(
+    "fitted, later",
+    [
+        ([0, 1], ["A", "B"]),
+        ([False, True], ["N", "Y"]),
+        ([False, True], [1, 2]),
+        (["A", "B"], [0, 1]),
+        (["007", "010"], [7, 10]),
+        (["09", "10"], [9.0, 10.0]),
+    ],
+)
+def test_keys_of_another_sort_do_not_pass_for_new_groups(fitted, later):
+    with_shops(fitted)
+    run(f"{FIT} --method platt --by shop")
+    with_shops(later)
+    for command in "decide", "report":
+        assert "Write the keys" in refusal(f"{command} in.csv --policy policy.toml -o out.csv")
+
+
+@pytest.mark.parametrize(
+    "fitted, new, options",
+    [
+        ([0, 1], "2", ""),
+        ([0, 1], "", ""),
+        (["08", "09"], "10", ""),
+        (["A", "B"], "C", ""),
+        (["A", "B"], "7", "--types shop=text"),
+    ],
+)
+def test_a_new_group_gets_the_overall_fit(fitted, new, options):
+    rows = with_shops(fitted)
+    run(f"{FIT} --method platt --by shop")
+    overall = pu.Policy("p_bad", pu.Cost.read("costs.csv"))
+    overall = overall.calibrated(rows, actual="y", method="platt")
+    rows.with_columns(shop=pl.lit(new)).write_csv("in.csv")
+    run(f"decide in.csv --policy policy.toml -o out.parquet {options}")
+    assert pl.read_parquet("out.parquet")["decision"].equals(rows.select(overall.decide())[:, 0])
+
+
+@pytest.mark.parametrize(
+    "keys, cell", [([36, 60], "shop / 4"), ([False, True], '"IF(shop, 9, 5)"')]
+)
+def test_a_key_that_a_formula_reads_too(keys, cell):
+    rows = with_shops(keys)
+    write("costs.csv", f"outcome,pass,flag\nok,0,1\nbad,{cell},0\n")
+    run(f"{FIT} --method platt --by shop")
+    policy = pu.Policy("p_bad", pu.Cost.read("costs.csv"))
+    policy = policy.calibrated(rows, actual="y", method="platt", by="shop")
+    assert pu.Policy.read("policy.toml").fingerprint == policy.fingerprint
+    run("decide in.csv --policy policy.toml -o out.parquet")
+    assert pl.read_parquet("out.parquet")["decision"].equals(rows.select(policy.decide())[:, 0])
+
+
+@pytest.mark.parametrize(
+    "promise",
+    [
+        "--precision bad:flag=0.4",
+        "--accuracy 0.8",
+        "--rate outcome=ok,action=flag,among=rows,at_most=0.1",
+    ],
+)
+def test_no_promise_is_made_that_the_target_priors_would_break(promise):
+    line = f"{FIT} --method platt --target-priors bad=0.02"
+    assert "such as --recall" in refusal(f"{line} {promise}")
+    run(f"{line} --recall bad:flag=0.9")
+    assert (on_new_rows().filter(y="bad")["decision"] == "flag").mean() >= 0.9

@@ -1,16 +1,21 @@
 """Each hint is in the shell's terms, and following it gives the right result."""
 
+import bz2
+import gzip
 import json
+import lzma
 import math
 import re
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import polars_utility as pu
 from polars_utility.cli import main
 from polars_utility.cli.messages import WORDING
 from tests.cli.support import decide, decisions, refusal, run, write
+from tests.io.object_storage import refusing_server
 
 DECIDE = "decide in.csv --cost costs.csv -o out.csv"
 
@@ -122,3 +127,96 @@ def test_a_forecast_given_to_decide():
     assert "use the command predict" in refusal(line)
     run("predict in.parquet --forecast demand --loss linear -o out.parquet")
     assert pl.read_parquet("out.parquet")["prediction"].item() == 5
+
+
+def test_a_lone_score_of_a_predicted_label():
+    write("in.csv", "label,score\nok,0.97\nok,0.8\nbad,0.6\n")
+    assert "labels with --labels" in refusal(f"{DECIDE} --columns score")
+    # P(bad) is 0.03, 0.2 and 0.6, and the cut is at 0.1.
+    assert decisions("--columns score --labels label") == ["pass", "flag", "flag"]
+
+
+def test_empty_cells_that_would_take_all_rows_of_one_outcome():
+    def rows(no_loss):
+        return "y,amount,decision\n" + f"ok,{no_loss},flag\n" * 30 + "bad,4,pass\n" * 10
+
+    line = "evaluate in.csv --cost per_row.csv --actual y --json"
+    write("in.csv", rows(""))
+    message = refusal(line)
+    assert "Fill the empty cells in, as with 0" in message
+    assert "fill_null" not in message
+    write("in.csv", rows(0))
+    assert json.loads(run(line))["evaluation"]["mean_utility"] == -(30 * 1 + 10 * 2 * 4) / 40
+
+
+def test_storage_options_that_the_store_refuses(bucket):
+    url = f"{bucket.url}/costs.csv"
+    bucket.client.put_object(
+        Bucket=bucket.name, Key="costs.csv", Body=b"outcome,pass,flag\nok,0,1\nbad,99,0\n"
+    )
+    wrong = bucket.options | {"aws_endpoint_url": refusing_server("bucket").url}
+    with pytest.raises(pu.FileError, match="Check the URL and `storage_options`"):
+        pu.Cost.read(url, storage_options=wrong)
+    costs = pu.Cost.read(url, storage_options=bucket.options)
+    assert pu.Policy("p_bad", costs).decide_one({"p_bad": 0.05}) == "flag"
+
+    def flags(options):
+        return " ".join(f"--storage-option {name}={value}" for name, value in options.items())
+
+    assert "each --storage-option" in refusal(f"decide in.csv --cost {url} -o - {flags(wrong)}")
+    assert decisions(flags(bucket.options), table=url) == ["flag", "flag", None]
+
+
+@pytest.mark.parametrize("format, rows", [("csv", b"p_bad\n0.5\n"), ("ndjson", b'{"p_bad": 0.5}')])
+@pytest.mark.parametrize(
+    "tool, pack",
+    [
+        ("gzip", gzip.compress),
+        ("bzip2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zstd", lambda rows: pa.compress(rows, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed_standard_input(tool, pack, format, rows):
+    line = f"decide - --cost costs.csv --input-format {format} -o out.parquet"
+    assert f"Unpack it first, as with {tool} -dc" in refusal(line, pack(rows))
+    run(line, rows)
+    assert pl.read_parquet("out.parquet").rows() == [(0.5, "flag")]
+
+
+@pytest.mark.parametrize("format", ["parquet", "ipc"])
+def test_binary_standard_input(format, tmp_path):
+    getattr(pl.DataFrame({"p_bad": [0.5]}), f"write_{format}")("rows")
+    line, rows = "decide - --cost costs.csv -o out.parquet", (tmp_path / "rows").read_bytes()
+    assert f"Pass --input-format {format}" in refusal(line, rows)
+    run(f"{line} --input-format {format}", rows)
+    assert pl.read_parquet("out.parquet").rows() == [(0.5, "flag")]
+
+
+@pytest.mark.parametrize(
+    "scores, options",
+    [
+        ({"p_bad": [0.05, 0.5]}, ""),
+        ({"p_bad": [0.05, 0.5]}, "--columns p_bad"),
+        ({"p_ok": [0.95, 0.5], "p_bad": [0.05, 0.5]}, "--columns p_ok,p_bad"),
+        ({"probs": [[0.95, 0.05], [0.5, 0.5]]}, "--columns probs --outcomes ok,bad"),
+        ({"probs": [{"ok": 0.95, "bad": 0.05}, {"ok": 0.5, "bad": 0.5}]}, "--columns probs"),
+    ],
+)
+def test_probabilities_given_as_logits(scores, options):
+    pl.DataFrame(scores).write_parquet("in.parquet")
+    line = f"decide in.parquet --cost costs.csv -o out.parquet {options}"
+    assert "Leave out --logits" in refusal(f"{line} --logits")
+    assert decisions(options, source="in.parquet") == ["pass", "flag"]
+
+
+def test_logits_that_look_like_probabilities():
+    run("decide --columns p_bad --logits --cost costs.csv --save-policy policy.toml")
+    assert "rename them" in refusal("decide in.csv --policy policy.toml -o out.csv")
+    assert decisions("--logits", "logit_bad\n0.05\n") == ["flag"]
+
+
+def test_an_explanation_beside_another_margin():
+    write("in.csv", "p_bad,margin\n0.5,7\n")
+    assert "--name" not in refusal(f"{DECIDE} --explain")
+    assert decide("--explain --overwrite")["margin"].item() == 4.5 - 0.5

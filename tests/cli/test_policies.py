@@ -92,3 +92,26 @@ def test_inspect():
 def test_a_policy_is_the_whole_rule(rest, message):
     run("decide in.csv --cost costs.csv --save-policy policy.toml")
     assert message in refusal(f"decide in.csv --policy policy.toml {rest}")
+
+
+@pytest.mark.parametrize("parameters", [None, {"margin": 8}])
+def test_an_explanation_leaves_the_margin_of_a_formula_alone(parameters):
+    cells = {"ok": {"pass": 0, "flag": 1}, "bad": {"pass": "margin", "flag": 0}}
+    pu.Policy("p_bad", pu.Cost(cells, parameters=parameters)).write("policy.toml")
+    write("in.csv", f"p_bad,y,{'other' if parameters else 'margin'}\n0.0625,bad,8\n")
+    run("decide in.csv --policy policy.toml --explain --overwrite -o out.csv")
+    assert pl.read_csv("out.csv")["margin_"].item() == 0.9375 - 0.5
+    figures = json.loads(run("evaluate out.csv --policy policy.toml --actual y --json"))
+    assert figures["evaluation"]["mean_utility"] == -8
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize(
+    "default, expected", [("manual", (2, 1, 0)), ("none", (2, 1, 0)), ("flag", (3, 0, -1 / 3))]
+)
+def test_a_policy_with_a_default_is_evaluated(default, expected, output):
+    pu.Policy("p_bad", pu.Cost.read("costs.csv"), default=default).write("policy.toml")
+    run(f"decide in.csv --policy policy.toml -o {output}")
+    figures = json.loads(run(f"evaluate {output} --policy policy.toml --actual y --json"))
+    found = [figures["evaluation"][name] for name in ("n", "n_missing", "mean_utility")]
+    assert found == pytest.approx(expected)

@@ -83,10 +83,13 @@ def _check_usage(given: Given) -> None:
 
 
 def _decide(policy: Policy, source: Source, given: Given) -> None:
-    names = [given["name"] or "decision", *_EXPLANATION * given["explain"]]
+    kinds = rules.columns_read(policy)
+    # A formula's own `margin` must keep its meaning, or the output could not be evaluated.
+    in_use = {*kinds, *(() if policy.table is None else policy.table.parameters)}
+    explanation = [name + "_" * (name in in_use) for name in _EXPLANATION]
+    names = [given["name"] or "decision", *explanation * given["explain"]]
     if names[0] in names[1:]:
         raise SpecificationError(f"--explain adds its own {names[0]!r}; pick another --name.")
-    kinds = rules.columns_read(policy)
     if given["capacity"] or given["budget"]:
         result, limits = _allocation(policy, source, given)
         kinds |= dict.fromkeys(limits, "number")

@@ -12,7 +12,7 @@ from polars_utility.cli.inputs.cells import Cells, Kind, column
 from polars_utility.cli.job import open_source
 from polars_utility.cli.printing import aligned, cell, show_json
 from polars_utility.evaluation import compare, confusion, evaluate
-from polars_utility.labels import Label
+from polars_utility.labels import Label, Lookup, text
 from polars_utility.tables.table import Table
 
 _SCORES, _COMPARISON = "\0evaluation", "\0comparison"
@@ -37,7 +37,7 @@ def command(**given: Any) -> None:
     """Print what the decisions in some files earned, and their confusion table."""
     if given["against"] and given["priors"]:
         raise click.UsageError("--against cannot go with --priors; reweight with --weights.")
-    table, abstain_as = _table_and_abstention(given)
+    table, abstain_as, default = _table_and_other_labels(given)
     source = open_source(given, table.columns)
     source.resolve(table.columns, "The table")
     kinds: dict[str, Kind] = dict(table.column_kinds)
@@ -48,7 +48,15 @@ def command(**given: Any) -> None:
         return column(name)
 
     labels = table.actions if abstain_as is None else (*table.actions, abstain_as)
-    decision = read("decision", labels)
+
+    def decisions(option: str) -> pl.Expr:
+        if default is None or Lookup(list(dict.fromkeys(labels))).find(default) is not None:
+            return read(option, labels)
+        # A default with no price marks the rows that could not be decided, as a null does.
+        made = read(option, (*labels, default))
+        return pl.when(made.cast(pl.String) != text(default)).then(made)
+
+    decision = decisions("decision")
     shared: dict[str, Any] = {
         "actual": read("actual", table.outcomes),
         "weights": read("weights", "number") if given["weights"] else None,
@@ -57,7 +65,7 @@ def command(**given: Any) -> None:
     priors = options.numbers(given["priors"], "--priors") or None
     figures = {_SCORES: evaluate(decision, table, priors=priors, **shared)}
     if given["against"]:
-        other = read("against", labels)
+        other = decisions("against")
         figures[_COMPARISON] = compare(decision, table, other=other, **shared)
     keys = source.resolve(given["by"], "--by")
     query = Cells(source, dict.fromkeys(keys, "text") | kinds).query
@@ -77,9 +85,10 @@ def command(**given: Any) -> None:
         click.echo(f"\nAgainst {given['against']}:\n{aligned(totals[_COMPARISON].items())}")
 
 
-def _table_and_abstention(given: options.Given) -> tuple[Table, Label | None]:
+def _table_and_other_labels(given: options.Given) -> tuple[Table, Label | None, Label | None]:
+    """The table, the label of an abstention, and a policy's default."""
     if not given["policy"]:
-        return rules.read_table(given), rules.abstention_label(given)
+        return rules.read_table(given), rules.abstention_label(given), None
     policy = rules.read_policy(given)
     if (table := policy.unpriced_table) is None:
         raise click.UsageError("The policy has no table. Give one as --utility or --cost FILE.")
@@ -90,8 +99,8 @@ def _table_and_abstention(given: options.Given) -> tuple[Table, Label | None]:
         )
     # A null decision is an abstention only under a policy that can abstain.
     if policy.abstain_as is None and policy.abstain_below is None:
-        return table, "abstain"
-    return table, policy.abstain_as
+        return table, "abstain", policy.default
+    return table, policy.abstain_as, policy.default
 
 
 def _document(row: dict[str, Any]) -> dict[str, Any]:

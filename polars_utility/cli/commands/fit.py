@@ -8,7 +8,7 @@ import click
 import polars as pl
 
 from polars_utility.cli import options, rules
-from polars_utility.cli.inputs.cells import Cells, Kind, column
+from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.inputs.types import infer_types
 from polars_utility.cli.job import check_targets
@@ -70,11 +70,24 @@ def command(**given: Any) -> None:
             f"The policy is calibrated by group. Pass --by {','.join(policy.calibration.by)} to "
             "keep that; for no groups, give the table and columns in place of --policy."
         )
+    shifted = policy.target_priors and not rules.prior_columns([policy.target_priors])
+    by_balance = any(not isinstance(t, Rate) or t.among != "outcome" for t in targets)
+    if calibrates and shifted and by_balance:
+        raise click.UsageError(
+            "A precision, an accuracy or a share of all rows holds only at the class balance of "
+            "these rows, and the target priors say that the policy will meet another. Promise "
+            "only rates among an outcome, such as --recall; or fit on rows with the real balance, "
+            "without target priors."
+        )
 
     (actual,) = source.resolve([given["actual"]], "--actual")
     weights = source.resolve([given["weights"]] if given["weights"] else [], "--weights")
     groups = source.resolve(given["by"], "--by")
-    kinds = _group_kinds(source, groups) | rules.columns_read(policy)
+    kinds = rules.columns_read(policy)
+    for name, kind in _group_kinds(source, groups).items():
+        # A formula can compute with a whole number or a Boolean, but a float is no key.
+        if name not in kinds or (kinds[name] in (*NUMERIC, None) and kind != "text"):
+            kinds[name] = kind
     kinds |= dict.fromkeys(weights, "number") | {actual: rules.outcomes_of(policy)}
     rows = Cells(source, kinds).query.select(pl.selectors.by_name(list(kinds))).collect()
 

@@ -10,7 +10,8 @@ import polars as pl
 from polars_utility._engine.expressions import Step, per_batch
 from polars_utility.cli.inputs.source import Part, Source, joined
 from polars_utility.errors import Advice, BindingError, FileError, InvalidDataError
-from polars_utility.labels import Labels, Lookup, text
+from polars_utility.labels import Labels, Lookup, listed, text
+from polars_utility.probabilities.calibration_keys import KeyColumn
 from polars_utility.probabilities.complaints import SKIP_INVALID
 from polars_utility.text import numbers
 
@@ -18,11 +19,12 @@ from polars_utility.text import numbers
 MISSING = ["", "na", "<na>", "n/a", "#n/a", "null", "none", "nil", "\\n", "-", "."]
 # The start of the name under which a column's text is kept beside its numbers.
 TEXT_OF = "\0text of "
-_FLAGS = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0"}
+_BOOLEANS = {"true": "1", "false": "0"}
+_FLAGS = _BOOLEANS | {"t": "1", "yes": "1", "f": "0", "no": "0"}
 
 # How a column is read: as a "number", a "flag" or "text"; as the "int" or "bool" key of a group;
-# as these labels; or, with None, as its values show.
-Kind: TypeAlias = str | Labels | None
+# as a key of these groups, which have names; as these labels; or, with None, as its values show.
+Kind: TypeAlias = str | KeyColumn | Labels | None
 NUMERIC = ("number", "flag")
 
 
@@ -65,18 +67,12 @@ class Cells:
                     values = _numbers(name, kind == "flag", marks, part, strict, signs[name])
                 elif isinstance(kind, tuple):
                     values = _labels(name, kind)
-                elif kind == "int":
-                    # A key that is no integer becomes null, and so is a group that was not seen.
-                    values = (
-                        _labels(name, ()).str.to_lowercase().replace({"true": "1", "false": "0"})
-                    )
-                    values = values.cast(pl.Int64, strict=False)
-                elif kind == "bool":
-                    values = (
-                        _as_digits(_labels(name, ())).cast(pl.Int8, strict=False).cast(pl.Boolean)
-                    )
+                elif kind in ("int", "bool"):
+                    values = _typed_keys(name, kind == "bool")
                 else:
                     values = column(name).str.strip_chars().replace("", None)
+                    if isinstance(kind, KeyColumn) and source.reading.types.get(name) != "text":
+                        values = _named_keys(values, kind)
                 changes += [values, column(name).alias(TEXT_OF + name)]
             queries.append(part.query.with_columns(changes))
         self.query = joined(queries)
@@ -87,6 +83,43 @@ class Cells:
 
 def _as_digits(flags: pl.Expr) -> pl.Expr:
     return flags.str.strip_chars().str.to_lowercase().replace(_FLAGS)
+
+
+def _typed_keys(name: str, is_bool: bool) -> pl.Expr:
+    """A key of another sort raises, as in Parquet. As a null it would get the overall fit."""
+    dtype = pl.Boolean() if is_bool else pl.Int64()
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        digits = series[0].str.to_lowercase().replace(_FLAGS if is_bool else _BOOLEANS)
+        keys = digits.cast(pl.Int64, strict=False)
+        fits = keys.is_between(0, 1).fill_null(False) if is_bool else keys.is_not_null()
+        if len(others := series[0].filter(~fits).drop_nulls()):
+            raise BindingError(
+                f"The groups in {name!r} are {'true and false' if is_bool else 'whole numbers'}, "
+                f"but here it has {others[0][:100]!r}. Write the keys in that way, or leave a key "
+                "empty for the overall fit."
+            )
+        return keys.cast(dtype)
+
+    return per_batch([_labels(name, ())], Step(run, dtype))
+
+
+def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
+    """Raises for a number that may be a group's code, or its key with the leading zeros lost."""
+    codes = {text(key).lstrip("0") for key in groups.keys if text(key).isdigit()}
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        seen = series[0].unique()
+        for key in seen.filter(seen.str.contains(r"^[0-9]+(\.0)?$")).sort():
+            if not groups.find(key) and (not codes or key.removesuffix(".0").lstrip("0") in codes):
+                raise BindingError(
+                    f"The calibration's groups have keys such as {listed(groups.keys[:3])} in "
+                    f"{groups.name!r}, but here it has {key}. Write the keys as in the fit. If "
+                    f"that is a new group, pass --types {groups.name}=text."
+                )
+        return series[0]
+
+    return per_batch([texts], Step(run, pl.String()))
 
 
 def _kind_shown(source: Source, name: str) -> Kind:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import IO
 
@@ -14,12 +15,18 @@ from polars_utility.errors import FileError, UtilityError
 
 BLOCK_BYTES = 2**22
 LONGEST_ROW = 2**26
+# How each kind of file starts. A pipe has no ending to tell it by.
+_SIGNATURES = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ)|(?P<zstd>\x28\xb5\x2f\xfd)"
+    rb"|(?P<parquet>PAR1\x15)|(?P<ipc>ARROW1\0)"
+)
 
 
 def read_lines(file: DataFile, stream: IO[bytes], size: int) -> bytes:
     """At least `size` bytes, up to the end of a line; fewer only at the end of the file."""
     try:
         block = stream.read(size)
+        _require_text(file, block)
         if len(block) < size or block.endswith(b"\n"):
             return block
         if b"\n" in block or b"\r" not in block:
@@ -34,6 +41,15 @@ def read_lines(file: DataFile, stream: IO[bytes], size: int) -> bytes:
     if len(rest) >= LONGEST_ROW:
         raise too_long(file)
     return block + rest
+
+
+def _require_text(file: DataFile, block: bytes) -> None:
+    if not (found := _SIGNATURES.match(block)):
+        return
+    kind = found.lastgroup
+    if kind in ("parquet", "ipc"):
+        raise FileError(f"{file} is {kind}, not {file.format}. Pass --input-format {kind}.")
+    raise FileError(f"{file} is compressed with {kind}. Unpack it first, as with {kind} -dc.")
 
 
 def too_long(file: DataFile) -> FileError:
