@@ -223,7 +223,8 @@ class Policy(Rule):
 
         Raises:
             SpecificationError: The calibration was fitted on these very rows, or the policy has a
-                promise already, or columns for each action.
+                promise already, or columns for each action. Or a target depends on the class
+                balance, and the rows do not have that of the target priors.
             NoSolutionError: There are too few rows, in which case the message says how many are
                 needed; or the targets cannot be met.
 
@@ -256,6 +257,7 @@ class Policy(Rule):
             abstain_as=self.abstain_as,
             default=self.default,
             confidence=confidence,
+            balance=self.target_priors,
             strict=self.strict,
         )
         if table and not self.table:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from polars_utility.evaluation.frames import Frame, as_query
 from polars_utility.fitting.paths import passes, search, shown
 from polars_utility.fitting.pricing import Claim, Sample, claim_of
 from polars_utility.fitting.rows import read_probabilities, read_rows
-from polars_utility.labels import Label, Lookup, as_label
+from polars_utility.labels import Label, Labels, Lookup, as_label, index_of
 from polars_utility.policy.targets import Accuracy, Evidence, Price, Promise, Rate, Target, as_share
 from polars_utility.probabilities.binding import Outcomes
 from polars_utility.tables.table import Table, Utility
@@ -43,11 +44,13 @@ def guarantee(
     abstain_as: Label | None = "abstain",
     default: Label | None = None,
     confidence: float = 0.95,
+    balance: Mapping[Any, float | str] | None = None,
     strict: bool = True,
 ) -> Guaranteed:
     """The least change found that lets `decide` meet all targets.
 
     Rows that cannot be decided count as the `default`, and are left out if there is none.
+    `balance` is the share of some outcomes among the new rows, where the policy states it.
     """
     confidence = as_share(confidence, "confidence")
     if not targets or not all(isinstance(target, Rate | Accuracy) for target in targets):
@@ -57,6 +60,8 @@ def guarantee(
     frame = frame if isinstance(frame, pl.DataFrame) else as_query(frame).collect()
     labels = None if table is None else table.outcomes
     rows = read_rows(frame, labels, probabilities, actual, outcomes, read_probabilities, strict)
+    if balance and not all(isinstance(t, Rate) and t.among == "outcome" for t in targets):
+        _require_balance(balance, rows.outcomes, rows.actual)
     base = Utility.identity(rows.outcomes) if table is None else table
     if table is None and rows.layout.shape == "single":
         outcomes = rows.outcomes[1]
@@ -112,6 +117,22 @@ def guarantee(
         "The price that these targets need is lost in rounding beside the table's other cells. "
         "Bring the cells closer in size, and write a forbidden action as an infinite cost."
     )
+
+
+def _require_balance(balance: Mapping[Any, float | str], outcomes: Labels, actual: Array) -> None:
+    """The margins allow for chance, and for a share that was stated roughly."""
+    for outcome, share in balance.items():
+        if isinstance(share, str):
+            continue
+        seen = float(np.mean(actual == index_of(outcome, outcomes, "outcomes")))
+        variance = share * (1 - share)
+        if abs(seen - share) > max(3.5 * math.sqrt(variance / len(actual)), 0.1 * variance):
+            raise SpecificationError(
+                f"The target priors say that {share:.2%} of new rows are {outcome!r}, but "
+                f"{seen:.2%} of these are. A precision, an accuracy or a share of all rows holds "
+                "only at the balance of the rows that show it. Promise only rates among an "
+                "outcome, such as recall, or use rows that have the real balance."
+            )
 
 
 def _prices(

@@ -46,12 +46,18 @@ def _plain(key: Label) -> str:
     return _WHOLE.sub(r"\1", text(key))
 
 
+def _core(key: Label) -> str:
+    """What is left of a key that a spreadsheet has stripped of its zeros, or a database padded."""
+    return _plain(text(key).strip(" ")).lstrip("0").lower()
+
+
 class KeyColumn:
     """The keys that one column had in the fit. They are numbered from 1, and match as labels do."""
 
     def __init__(self, name: str, keys: Iterable[Label]) -> None:
         self.name, self.keys = name, tuple(dict.fromkeys(keys))
         self._lookup, self._kind = Lookup(self.keys), type(self.keys[0])
+        self.by_core = {_core(key): key for key in self.keys if isinstance(key, str)}
         self._spelled_as = type(from_texts(list(map(_plain, self.keys)))[0])
 
     def find(self, key: Label) -> int:
@@ -77,8 +83,16 @@ class KeyColumn:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return 0
         if isinstance(value, str | int | float):
-            if (found := self.find(value)) or type(value) is self._kind:
+            if found := self.find(value):
                 return found
+            if near := self.by_core.get(_core(value)):
+                raise BindingError(
+                    f"The key {value!r} in {self.name!r} is not the calibration's group {near!r}, "
+                    "but may be meant for it. Write the keys as in the fit; or for the overall "
+                    "fit, make the key null."
+                )
+            if type(value) is self._kind:
+                return 0
             if type(from_texts([_plain(value)])[0]) is self._spelled_as is not str:
                 return 0
         # Keys of another sort match no group, and every row would pass for an unseen one.

@@ -296,6 +296,6 @@ def test_a_key_that_a_formula_reads_too(keys, cell):
 )
 def test_no_promise_is_made_that_the_target_priors_would_break(promise):
     line = f"{FIT} --method platt --target-priors bad=0.02"
-    assert "such as --recall" in refusal(f"{line} {promise}")
+    assert "such as recall" in refusal(f"{line} {promise}")
     run(f"{line} --recall bad:flag=0.9")
     assert (on_new_rows().filter(y="bad")["decision"] == "flag").mean() >= 0.9

@@ -126,7 +126,7 @@ def by_key(keys):
     "keys, given, wanted",
     [
         (["DE", "Öl"], ["de", "öL", "DE", "fr", None], [1, 2, 1, 0, 0]),
-        (["ab", "AB"], ["ab", "AB", "Ab"], [1, 2, 0]),
+        (["ab", "AB"], ["ab", "AB", "Ac"], [1, 2, 0]),
         (["false", "true"], [False, True], [1, 2]),
         (["False", "True"], ["0", "TRUE", "maybe"], [1, 2, 0]),
         ([False, True], ["false", "True"], [1, 2]),
@@ -134,7 +134,7 @@ def by_key(keys):
         ([1, 2], [1.0, 2.0, 3.0, float("nan")], [1, 2, 0, 0]),
         ([1, 2], ["1", "2.0", "3"], [1, 2, 0]),
         (["1", "2"], [1, 2, 3], [1, 2, 0]),
-        (["1", "2.0"], ["1.0", "2", "01"], [1, 2, 0]),
+        (["1", "2.0"], ["1.0", "2", "03"], [1, 2, 0]),
     ],
 )
 def test_keys_match_as_labels_do(select, keys, given, wanted):
@@ -148,7 +148,20 @@ def test_keys_match_as_labels_do(select, keys, given, wanted):
 
 @pytest.mark.parametrize(
     "keys, given",
-    [(["DE", "FR"], 1), (["007", "012"], 7), ([1, 2], "DE"), ([1, 2], 1.5), ([False, True], "yes")],
+    [(["01", "02"], "1"), (["1", "2"], "01"), (["DE", "FR"], "de  "), (["ab", "AB"], "Ab")],
+)
+def test_a_key_that_is_nearly_a_groups_is_not_taken_for_an_unseen_one(keys, given):
+    policy, frame = by_key(keys), pl.DataFrame({"score": 0.5, "k": [given, None]})
+    with pytest.raises(pu.BindingError, match="may be meant for it"):
+        frame.select(policy.decide())
+    with pytest.raises(pu.BindingError, match="may be meant for it"):
+        policy.decide_one(frame.row(0, named=True))
+    assert duckdb.sql(f"SELECT {policy.to_sql()} FROM frame").fetchall() == [(None,), (0,)]
+
+
+@pytest.mark.parametrize(
+    "keys, given",
+    [(["DE", "FR"], 1), (["007", "012"], 8), ([1, 2], "DE"), ([1, 2], 1.5), ([False, True], "yes")],
 )
 def test_a_key_of_another_sort_is_not_taken_for_an_unseen_group(keys, given):
     row = {"score": 0.5, "k": given}

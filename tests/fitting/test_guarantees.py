@@ -208,3 +208,20 @@ def test_a_calibrated_and_guaranteed_policy_is_one_rule_on_every_path(table, met
     )
     some = decided.head(120)
     assert [stored.decide_one(row) for row in some.to_dicts()] == some["decision"].to_list()
+
+
+def test_no_promise_rests_on_a_balance_that_the_policy_says_will_not_hold():
+    rng = np.random.default_rng(0)
+    p = rng.random(4000)
+    rows = pl.DataFrame({"p_bad": p, "y": np.where(rng.random(4000) < p, "bad", "ok")})
+    precision = pu.Rate("bad", "bad", among="action", at_least=0.6)
+
+    def policy(share):
+        priors = {"source_priors": {"ok": 0.5, "bad": 0.5}, "target_priors": {"bad": share}}
+        return pu.Policy("p_bad", pu.Cost.zero_one(["ok", "bad"]), **priors)
+
+    for target in precision, pu.Accuracy(at_least=0.6):
+        with pytest.raises(pu.SpecificationError, match=r"2\.00% of new rows are 'bad'"):
+            policy(0.02).guarantee(rows, target, actual="y")
+    assert policy(0.02).guarantee(rows, pu.Rate("bad", "bad", at_least=0.9), actual="y").promise
+    assert policy(0.5).guarantee(rows, precision, actual="y").promise

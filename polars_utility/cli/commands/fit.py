@@ -70,15 +70,6 @@ def command(**given: Any) -> None:
             f"The policy is calibrated by group. Pass --by {','.join(policy.calibration.by)} to "
             "keep that; for no groups, give the table and columns in place of --policy."
         )
-    shifted = policy.target_priors and not rules.prior_columns([policy.target_priors])
-    by_balance = any(not isinstance(t, Rate) or t.among != "outcome" for t in targets)
-    if calibrates and shifted and by_balance:
-        raise click.UsageError(
-            "A precision, an accuracy or a share of all rows holds only at the class balance of "
-            "these rows, and the target priors say that the policy will meet another. Promise "
-            "only rates among an outcome, such as --recall; or fit on rows with the real balance, "
-            "without target priors."
-        )
 
     (actual,) = source.resolve([given["actual"]], "--actual")
     weights = source.resolve([given["weights"]] if given["weights"] else [], "--weights")

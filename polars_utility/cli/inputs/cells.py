@@ -105,13 +105,14 @@ def _typed_keys(name: str, is_bool: bool) -> pl.Expr:
 
 
 def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
-    """Raises for a number that may be a group's code, or its key with the leading zeros lost."""
-    codes = {text(key).lstrip("0") for key in groups.keys if text(key).isdigit()}
+    """Raises for a number that may be the code of a group which has a name."""
+    if any(text(key).isdigit() for key in groups.keys):
+        return texts
 
     def run(series: Sequence[pl.Series]) -> pl.Series:
         seen = series[0].unique()
         for key in seen.filter(seen.str.contains(r"^[0-9]+(\.0)?$")).sort():
-            if not groups.find(key) and (not codes or key.removesuffix(".0").lstrip("0") in codes):
+            if not groups.find(key):
                 raise BindingError(
                     f"The calibration's groups have keys such as {listed(groups.keys[:3])} in "
                     f"{groups.name!r}, but here it has {key}. Write the keys as in the fit. If "

@@ -246,9 +246,16 @@ class Probabilities:
         for i, key in numbered:
             for spelling in keys.spellings(key) if isinstance(key, str) else ():
                 respelled.append(f"WHEN LOWER({writer.text(spelling)}) THEN {i}")
-        otherwise = f"CASE {lowered} {' '.join(respelled)} ELSE 0 END" if respelled else "0"
+        otherwise = "0"
+        if keys.by_core:
+            core, cores = f"TRIM(LEADING '0' FROM TRIM({lowered}))", map(writer.text, keys.by_core)
+            otherwise = f"CASE WHEN {core} IN ({', '.join(cores)}) THEN -1 ELSE 0 END"
+        if respelled:
+            otherwise = f"CASE {lowered} {' '.join(respelled)} ELSE {otherwise} END"
         exact = [f"WHEN {column} = {writer.label(key)} THEN {i}" for i, key in numbered]
-        return writer.named(first_of(exact, otherwise))
+        number = writer.named(first_of(exact, otherwise))
+        self.valid += [f"{number} >= 0"] * bool(keys.by_core)
+        return number
 
 
 def in_range(probability: str) -> str:
