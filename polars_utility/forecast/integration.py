@@ -68,8 +68,14 @@ _START, _END, _VALUE, _SIZE, _MASS, _ERROR, _MASS_ERROR, _FIELDS = range(8)
 # Panels with whole ends recur for every prediction, so their nodes are kept. Each has a slot by its
 # middle and its rule, whose key is its start.
 _SLOTS = 4 * 80
-# The scratch holds the work array of `trace`, a flag, three kinks, the slots and then the panels.
-FAILED, _KINKS, _KEYS = WORK, WORK + 1, WORK + 4
+# A mark is a line on which the loss does something narrow. It is four numbers: a factor of the
+# outcome, a factor of the prediction, the total of the two terms, and a period of that total or 0.
+MOST_MARKS = 256
+# The scratch holds the work array of `trace`, a flag, where the marks and the kinks end, the marks,
+# the kinks, the slots and then the panels.
+FAILED, MARKS_END, _KINKS_END, MARKS = range(WORK, WORK + 4)
+_KINKS = MARKS + 4 * MOST_MARKS
+_KEYS = _KINKS + 3 + MOST_MARKS
 _KEPT = _KEYS + _SLOTS
 _PANELS = _KEPT + _SLOTS * WORK
 
@@ -107,7 +113,7 @@ class Estimate(NamedTuple):
 @compiled
 def prepare(pieces: Array, pool: Array, scratch: Array) -> float:
     """Fill in the probes of each density, and return the grain."""
-    grain = scratch[FAILED] = 0.0
+    grain, scratch[FAILED], scratch[MARKS_END] = 0.0, 0.0, MARKS
     for i in range(_KEYS, _KEPT):
         scratch[i] = math.nan
     for k in range(len(pieces)):
@@ -165,9 +171,14 @@ def _integrate(
 ) -> tuple[float, float, bool, float]:
     """The bulk first, then each tail as far as it matters, then halves of the worst panel."""
     work, panels, inner = f.scratch, f.scratch[_PANELS:], int(piece[PANELS])
-    for i in range(3):
+    kinks = 3 + (int(work[MARKS_END]) - MARKS) // 4
+    work[_KINKS_END] = _KINKS + kinks
+    for i in range(kinks):
         # Most losses have a kink at the prediction, and a clipped density has one at each bound.
         x = prediction if i == 0 else piece[LOWER] if i == 1 else piece[UPPER]
+        if i > 2:
+            at = MARKS + 4 * (i - 3)
+            x = (work[at + 2] - work[at + 1] * prediction) / work[at]
         work[_KINKS + i] = trace(piece, f.pool, work, 0, x) if abs(x) < math.inf else math.nan
     count = done = unrefined = 0
     for i in range(-1, inner + 1):
@@ -261,7 +272,7 @@ def _add_panel(scratch: Array, start: float, end: float, count: int) -> int:
     """Add the stretch, split at the kinks within it. Returns the number of panels."""
     while True:
         stop = end
-        for i in range(_KINKS, _KEYS):
+        for i in range(_KINKS, int(scratch[_KINKS_END])):
             stop = scratch[i] if start < scratch[i] < stop else stop
         at = _PANELS + _FIELDS * count
         scratch[at + _START], scratch[at + _END] = start, stop

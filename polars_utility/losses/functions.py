@@ -78,6 +78,7 @@ class _Function(Loss):
     # The pickled function with all that it reads. Every process compiles these same bytes.
     _snapshot: bytes
     _call: str
+    _numbers: list[float]
 
     def __init__(self, f: Callable[..., float], /, **parameters: Parameter) -> None:
         import cloudpickle
@@ -121,7 +122,7 @@ class _Function(Loss):
             snapshot = cloudpickle.dumps(rebuilt(function))
         except (TypeError, ValueError, pickle.PicklingError) as error:
             raise self._refusal(f"{error}.") from None
-        vars(self).update(_snapshot=snapshot, _call=call)
+        vars(self).update(_snapshot=snapshot, _call=call, _numbers=numbers_in(function))
         self._callback()
 
     def _callback(self) -> Callback:
@@ -153,7 +154,7 @@ class _Function(Loss):
 
     def _compare(self, plain: Any, callback: Callback) -> None:
         """Compiled integers wrap around and have no negative powers, so check against Python."""
-        named = [number + 0.75 for number in numbers_in(plain)]
+        named = [number + 0.75 for number in sorted(self._numbers) if abs(number) <= 1e6]
         trials = [-7.25, -0.4, 0.3, 1.0, 2.6, 11.0, 130.5, *named[:: len(named) // 12 + 1]]
         given = {key: float(v) if is_number(v) else 2.0 for key, v in self.parameters}
         values = np.array([0.0, *given.values()])
@@ -170,6 +171,11 @@ class _Function(Loss):
                     f"prediction {prediction}, but {found} when compiled. Compiled integers have "
                     "64 bits and no negative powers, so write them as floats: 10.0 ** -digits."
                 )
+
+
+def numbers_of(loss: Loss) -> list[float]:
+    """The numbers that a user's function holds, or none for a built-in loss."""
+    return loss._numbers if isinstance(loss, _Function) else []
 
 
 def _cause(report: str) -> str:

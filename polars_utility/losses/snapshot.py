@@ -8,7 +8,11 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 _LIBRARIES = {"numpy", "scipy", "numba", "pandas", "polars", *sys.stdlib_module_names}
+# A longer array is data, and trying each of its numbers for every row would take too long.
+_MOST_ELEMENTS = 256
 
 
 def rebuilt(function: Any, wrap: Callable[[Any], Any] = lambda copy: copy) -> Any:
@@ -71,8 +75,40 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def numbers_in(function: Any) -> list[float]:
-    """The numbers that a copy names, near which its branches are likely to change."""
-    found = [constant for code in _codes(function.__code__) for constant in code.co_consts]
-    found += [cell.cell_contents for cell in function.__closure__ or ()]
-    found += function.__globals__.values()
-    return sorted({float(v) for v in found if isinstance(v, int | float) and abs(v) <= 1e6})
+    """0 and the numbers that a function and its helpers name, near which it is likely to change.
+
+    The elements of arrays and tuples come last.
+    """
+    scalars, elements, seen = [0.0], list[float](), set[tuple[Any, str]]()
+
+    def visit(value: Any, names: list[str], found: list[float]) -> None:
+        value = getattr(value, "py_func", value) if callable(value) else value
+        if isinstance(value, int | float | np.integer | np.floating):
+            found += [float(value)] if -1e18 < value < 1e18 else []
+        elif isinstance(value, np.ndarray) and value.size <= _MOST_ELEMENTS:
+            visit(value.ravel().tolist(), names, found)
+        elif isinstance(value, tuple | list | frozenset) and len(value) <= _MOST_ELEMENTS:
+            for item in value:
+                visit(item, names, elements)
+        elif isinstance(value, types.ModuleType) and not _is_library(value.__name__):
+            for name in names:
+                if name in vars(value) and (value, name) not in seen:
+                    seen.add((value, name))
+                    visit(vars(value)[name], names, found)
+        elif inspect.isfunction(value) and (value, "") not in seen:
+            seen.add((value, ""))
+            if value is not function and _is_library(value.__module__):
+                return
+            codes = list(_codes(value.__code__))
+            names = sorted({name for code in codes for name in code.co_names})
+            for item in (
+                *(constant for code in codes for constant in code.co_consts),
+                *(cell.cell_contents for cell in value.__closure__ or ()),
+                *(value.__globals__.get(name) for name in names),
+                *(value.__defaults__ or ()),
+                *(value.__kwdefaults__ or {}).values(),
+            ):
+                visit(item, names, scalars)
+
+    visit(function, [], scalars)
+    return list(dict.fromkeys(scalars + elements))

@@ -13,7 +13,7 @@ from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.allowed import Allowed
 from polars_utility.forecast.densities import value_along
-from polars_utility.forecast.integration import MIDDLE, Integrand
+from polars_utility.forecast.integration import MARKS, MARKS_END, MIDDLE, Integrand
 from polars_utility.forecast.pieces import (
     ATOMS,
     CUT_HIGH,
@@ -28,9 +28,13 @@ from polars_utility.forecast.pieces import (
     atoms_of,
 )
 
-_REACH = 1e9
+REACH = 1e9
+# Relative to a mark, this is far enough to be on one side of it despite rounding.
+NUDGE = 1e-14
 # The most calls of the loss to spend on trying every atom of one row.
 _MOST_CALLS = 1e8
+# A mark that repeats is given up after this many stops without a jump.
+_MOST_STOPS = 1024
 
 
 def capacity(longest: int, choices: int) -> int:
@@ -74,9 +78,9 @@ def outline_of(f: Integrand) -> Outline:
 
 @inlined
 def list_candidates(
-    f: Integrand, shape: Outline, allowed: Allowed, convex: bool, xs: Array, marks: Array
+    f: Integrand, shape: Outline, allowed: Allowed, convex: bool, xs: Array, spots: Array
 ) -> tuple[int, bool, bool]:
-    """Fill `xs` with sorted, allowed values; `marks` is scratch.
+    """Fill `xs` with sorted, allowed values; `spots` is scratch.
 
     Returns how many there are, whether each must be tried, and whether the forecast has atoms.
     """
@@ -93,7 +97,7 @@ def list_candidates(
             for i in range(cells + 1):
                 count = _add(xs, count, end if i == cells else start + (end - start) * i / cells)
             for i in range(first, stop, 1 + (stop - first) * len(f.pieces) // (len(xs) // 16)):
-                atoms = _add(marks, atoms, own[2 * i])
+                atoms = _add(spots, atoms, own[2 * i])
             # The ends of the list may be bounds, far beyond the bulk.
             count = _add(xs, _add(xs, count, own[0]), own[-2])
             middle = own[2 * ((first + stop) // 2)]
@@ -106,30 +110,36 @@ def list_candidates(
                 x = value_along(piece, f.pool, f.scratch, 0.5 * i)
                 count, atoms = (
                     _add(xs, count, x),
-                    _add(marks, atoms, x if x == previous else math.nan),
+                    _add(spots, atoms, x if x == previous else math.nan),
                 )
                 previous = x
-            atoms = _add(marks, _add(marks, atoms, piece[LOWER]), piece[UPPER])
+            atoms = _add(spots, _add(spots, atoms, piece[LOWER]), piece[UPPER])
             middle = piece[PROBES + MIDDLE]
         if piece[WEIGHT] > heaviest:
             probe, heaviest = middle, piece[WEIGHT]
+    # A mark that moves with the outcome makes a copy of the forecast's shape.
+    for i in range(count):
+        count = _add_marks(f.scratch, xs[i], i == 0, xs, count)
     gap, growth = unit, 2.0
     while gap < math.inf:
         count = _add(xs, _add(xs, count, low - gap), high + gap)
-        if gap > _REACH * max(unit, abs(low), abs(high), 1.0):
+        if gap > REACH * max(unit, abs(low), abs(high), 1.0):
             break
         gap, growth = gap * growth, min(growth * (64 if convex else 1.5 if growth < 4 else 4), 1e4)
     count = grid = tidy(xs, _add(xs, _add(xs, count, allowed.lower), allowed.upper))
     rough = False
     if not convex:
-        atoms = tidy(marks, atoms)
-        for i in range(-1, atoms):
+        atoms = tidy(spots, atoms)
+        marked = f.scratch[MARKS_END] > MARKS
+        for i in range(-3 if marked else -1, atoms):
             # If the loss has no jump at a typical outcome, the atoms need not be searched for any.
-            actual = probe if i < 0 else marks[i]
+            actual = (low, high, probe)[i + 3] if i < 0 else spots[i]
             if i < 0 or rough:
                 count = _add_jumps(f, actual, xs, grid, count)
-            rough = count > grid if i < 0 else rough
-            count = count if i < 0 else _add(xs, count, actual)
+            if i < 0:
+                rough = marked or count > grid
+            else:
+                count = _add_marks(f.scratch, actual, False, xs, _add(xs, count, actual))
         rough = atoms > 0 and (rough or _has_cusp(f, probe, unit)) and count * atoms < _MOST_CALLS
     return allow(xs, count, allowed), rough, atoms > 0
 
@@ -149,6 +159,31 @@ def _add(xs: Array, count: int, x: float) -> int:
         xs[count] = x
         count += 1
     return count
+
+
+@inlined
+def _add_marks(marks: Array, actual: float, fixed: bool, xs: Array, count: int) -> int:
+    """Add the nearest prediction on each mark that depends on the outcome, or on all if `fixed`."""
+    for at in range(MARKS, int(marks[MARKS_END]), 4):
+        x, period = (marks[at + 2] - marks[at] * actual) / marks[at + 1], marks[at + 3]
+        if fixed or marks[at] or period:
+            count = _add(xs, count, x + period * np.rint((actual - x) / period) if period else x)
+    return count
+
+
+@compiled
+def next_stop(marks: Array, actual: float, near: float, far: float, repeating: bool) -> float:
+    """The first prediction after `near` that is on a mark or just beside one; at most `far`."""
+    for at in range(MARKS, int(marks[MARKS_END]), 4):
+        x, period = (marks[at + 2] - marks[at] * actual) / marks[at + 1], marks[at + 3]
+        turn = np.rint((near - x) / period) if period else 0.0
+        # Of a mark that repeats, the nearest may lie behind, and then the next one counts.
+        for _ in range(2 * repeating if period else 1):
+            centre, turn = x + turn * period, turn + (1 if far > near else -1)
+            for side in range(-1, 2):
+                stop = centre + side * NUDGE * (abs(centre) + abs(actual))
+                far = stop if near < stop < far or far < stop < near else far
+    return far
 
 
 @compiled
@@ -176,7 +211,9 @@ def _add_jumps(f: Integrand, actual: float, xs: Array, grid: int, count: int) ->
     """Add both sides of each jump of the loss, as the prediction moves along the grid."""
     i, start = 1, xs[0]
     while i < grid:
-        end = actual if start < actual < xs[i] else xs[i]
+        end = next_stop(
+            f.scratch, actual, start, actual if start < actual < xs[i] else xs[i], False
+        )
         before, after = _jump_within(f, actual, start, end)
         count = _add(xs, _add(xs, count, before), after)
         start, i = end, i + (end == xs[i])
@@ -193,8 +230,11 @@ def next_jump(
     """
     reach, found = max(8 * unit, abs(x)), (math.nan, math.nan)
     near, gap = x, math.copysign(max(unit / 2**14, 1e-13 * abs(x)), limit - x)
-    while near != limit and abs(gap) < 2 * reach:
-        far = x + gap if abs(gap) < abs(limit - x) else limit
+    for stops in range(2 * _MOST_STOPS):
+        if near == limit or abs(gap) >= 2 * reach:
+            break
+        end = x + gap if abs(gap) < abs(limit - x) else limit
+        far = next_stop(f.scratch, actual, near, end, stops < _MOST_STOPS)
         for _ in range(4):  # The jump that stands out need not be the nearest.
             before, after = _jump_within(f, actual, min(near, far), max(near, far))
             if math.isnan(before):
@@ -205,7 +245,7 @@ def next_jump(
                 break
         if not math.isnan(found[0]):
             break
-        near, gap = far, 2 * gap
+        near, gap = far, 2 * gap if far == end else gap
     return found
 
 

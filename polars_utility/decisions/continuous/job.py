@@ -34,7 +34,7 @@ from polars_utility.forecast.mixing import Either
 from polars_utility.forecast.moved import Moved
 from polars_utility.forecast.pieces import FIELDS
 from polars_utility.losses.builtin import Linear, Minkowski, Outside, Squared
-from polars_utility.losses.functions import Unknown
+from polars_utility.losses.functions import Unknown, numbers_of
 from polars_utility.losses.loss import Loss, callback_of
 
 Extras = Sequence[tuple[str, pl.Expr]]
@@ -145,9 +145,10 @@ class Job:
         return bool(batch.fault_count and batch.faults.max(initial=0) >= PENDING)
 
     def _integrating(self, results: Array) -> tuple[Any, ...]:
-        values = np.empty(len(self.parameters) + 1)
+        held = numbers_of(self.loss)
+        values = np.concatenate([np.empty(len(self.parameters) + 1), held])
         scratch = np.empty(integration.scratch_size(self.rows.longest))
-        return results, callback_of(self.loss), self.parameters, values, scratch
+        return results, callback_of(self.loss), self.parameters, values, scratch, bool(held)
 
     def optima(
         self, limits: Array, choices: Array, slopes: Array = NO_SLOPES, picks: Array = ALL_ROWS
@@ -253,7 +254,7 @@ class Job:
         def arguments() -> Sequence[Any]:
             sizes = 2 + integration.scratch_size(0), 2 * candidates.capacity(0, 0)
             inner = np.empty((1, FIELDS)), np.empty(sizes[0]), np.empty(sizes[1])
-            return *self._integrating(results), limits, choices, searched, *inner
+            return *self._integrating(results), limits, choices, *inner
 
         if self._any_pending():
             self._numerically(numerical.hindsight_utilities, 2e6 if searched else 3e4, arguments)

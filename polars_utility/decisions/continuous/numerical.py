@@ -13,6 +13,7 @@ from polars_utility._engine.kernels.rows import number
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.allowed import Allowed, read_allowed
 from polars_utility.decisions.continuous.atoms import densest, least_power
+from polars_utility.decisions.continuous.marks import survey
 from polars_utility.decisions.continuous.search import search
 from polars_utility.forecast.integration import (
     FAILED,
@@ -41,10 +42,13 @@ def read_parameters(sources: Array, row: int, values: Array) -> bool:
 @kernel
 def search_optima(
     picks: Array, pieces: Array, pool: Array, found: Array, results: Array, loss: Callback,
-    parameters: Array, values: Array, scratch: Array, limits: Array, choices: Array, slopes: Array,
-    candidates: Array,
+    parameters: Array, values: Array, scratch: Array, searched: bool, limits: Array, choices: Array,
+    slopes: Array, candidates: Array,
 ) -> None:  # fmt: skip
-    """`pieces[i]` is the forecast of row `picks[i]`, here and below."""
+    """`pieces[i]` is the forecast of row `picks[i]`, here and below.
+
+    `searched` says that the loss is a user's function, whose numbers end the `values`.
+    """
     for i in range(len(picks)):
         row = picks[i]
         if found[row] < PENDING:
@@ -55,6 +59,8 @@ def search_optima(
             continue
         own, slope = pieces[i], slopes[row] if len(slopes) else 0.0
         f = Integrand(loss, values, slope, own, pool, prepare(own, pool, scratch), scratch)
+        if searched:
+            survey(f, allowed.lower, allowed.upper)
         fault, best = search(f, allowed, convex, results[row], candidates)
         found[row], results[row] = FUNCTION_RAISED if scratch[FAILED] else fault, best.x
 
@@ -62,7 +68,7 @@ def search_optima(
 @kernel
 def integrate_utilities(
     picks: Array, pieces: Array, pool: Array, found: Array, results: Array, loss: Callback,
-    parameters: Array, values: Array, scratch: Array, predictions: Array,
+    parameters: Array, values: Array, scratch: Array, searched: bool, predictions: Array,
 ) -> None:  # fmt: skip
     for i in range(len(picks)):
         row = picks[i]
@@ -75,6 +81,8 @@ def integrate_utilities(
         f = Integrand(
             loss, values, 0.0, pieces[i], pool, prepare(pieces[i], pool, scratch), scratch
         )
+        if searched:
+            survey(f, prediction, prediction)
         estimate = expectation(f, prediction, FINE)
         results[row] = 0.0 - estimate.value
         found[row] = (
@@ -149,6 +157,7 @@ class Hindsight(NamedTuple):
             return math.nan
         set_certain(self.pieces[0], self.pool, 0, actual)
         f = Integrand(loss, parameters, 0.0, self.pieces, self.pool, 0.0, self.scratch)
+        survey(f, self.allowed.lower, self.allowed.upper)
         fault, best = search(f, self.allowed, False, math.nan, self.candidates)
         if fault == faults.UNBOUNDED:
             # A loss that levels off has a least value, though no one prediction reaches it.
@@ -165,8 +174,8 @@ class Hindsight(NamedTuple):
 @kernel
 def hindsight_utilities(
     picks: Array, pieces: Array, pool: Array, found: Array, results: Array, loss: Callback,
-    parameters: Array, values: Array, scratch: Array, limits: Array, choices: Array,
-    searched: bool, certain: Array, inner: Array, candidates: Array,
+    parameters: Array, values: Array, scratch: Array, searched: bool, limits: Array,
+    choices: Array, certain: Array, inner: Array, candidates: Array,
 ) -> None:  # fmt: skip
     """The expected utility if each prediction could wait for the outcome."""
     for i in range(len(picks)):
@@ -179,6 +188,9 @@ def hindsight_utilities(
         f = Integrand(
             best, values, 0.0, pieces[i], pool, prepare(pieces[i], pool, scratch), scratch
         )
+        if searched:
+            plain = Integrand(loss, values, 0.0, pieces[i], pool, f.grain, scratch)
+            survey(plain, allowed.lower, allowed.upper)
         kink = allowed.lower if allowed.lower > -math.inf else min(allowed.upper, 0.0)
         estimate = expectation(f, kink, JAGGED)
         results[row], found[row] = 0.0 - estimate.value, 0 if estimate.settled else faults.UNSETTLED

@@ -11,9 +11,11 @@ from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.allowed import Allowed
 from polars_utility.decisions.continuous.candidates import (
+    NUDGE,
     Outline,
     list_candidates,
     next_jump,
+    next_stop,
     outline_of,
 )
 from polars_utility.decisions.continuous.refine import refine
@@ -98,7 +100,13 @@ def _scan(f: Integrand, shape: Outline, rough: bool, xs: Array, values: Array) -
     while True:
         last = -math.inf
         for i in range(first, stop):
-            if xs[i] - last >= spacing or i == count - 1:
+            # Those beside a mark are never skipped.
+            after = xs[min(i + 1, count - 1)]
+            if (
+                xs[i] - last >= spacing
+                or i == count - 1
+                or next_stop(f.scratch, shape.low, xs[max(i - 1, 0)], after, False) != after
+            ):
                 estimate = expectation(f, xs[i], rule)
                 values[i], last = estimate.value, xs[i]
                 if i == lowest or estimate.value < values[lowest]:
@@ -148,12 +156,14 @@ def _close_in(
         # A neighbour that is as low, within the scan's precision, does not bracket the minimum.
         blur = 0.0 if shape.discrete else TOLERANCES[COARSE] * best.estimate.magnitude
         level = values[valley] + blur + best.estimate.noise
+        # Nor does the other side of a jump of the loss, which a density may have smoothed away.
+        x, twin = xs[valley], 0.0 if shape.discrete else 1e-9 * unit + 8 * NUDGE * abs(xs[valley])
         left, right = max(valley - 1, 0), min(valley + 1, last)
-        while left > max(valley - 4, 0) and values[left] <= level:
+        while left > max(valley - 4, 0) and (values[left] <= level or x - xs[left] < twin):
             left -= 1
-        while right < min(valley + 4, last) and values[right] <= level:
+        while right < min(valley + 4, last) and (values[right] <= level or xs[right] - x < twin):
             right += 1
-        low, x, high = xs[left], xs[valley], xs[right]
+        low, high = xs[left], xs[right]
         resolution = 0.0 if allowed.step else 1e-6 * min(high - low, unit)
         # Between its neighbours, a valley can hardly sink further than they rise above it.
         if 2 * values[valley] - max(values[left], values[right]) <= best.estimate.value or not rank:
