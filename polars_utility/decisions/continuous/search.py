@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from polars_utility._engine import faults
-from polars_utility._engine.jit import compiled, inlined
+from polars_utility._engine.jit import compiled
 from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.allowed import Allowed
@@ -48,7 +48,7 @@ class Best(NamedTuple):
     estimate: Estimate
 
 
-@inlined
+@compiled
 def search(
     f: Integrand, allowed: Allowed, convex: bool, free: float, scratch: Array
 ) -> tuple[int, Best]:
@@ -87,7 +87,7 @@ def _try_around(f: Integrand, allowed: Allowed, x: float, resolution: float, bes
     return best
 
 
-@inlined
+@compiled
 def _scan(f: Integrand, shape: Outline, rough: bool, xs: Array, values: Array) -> int:
     """Leave the candidates that were tried in `xs`, and their expected losses in `values`."""
     count, rule = len(xs), FINE if shape.discrete else COARSE
@@ -129,7 +129,7 @@ def _scan(f: Integrand, shape: Outline, rough: bool, xs: Array, values: Array) -
     return kept
 
 
-@inlined
+@compiled
 def _next_valley(values: Array, after: int) -> int:
     """The local minimum that ranks next by depth, then position; -1 if there is none."""
     found = -1
@@ -142,7 +142,7 @@ def _next_valley(values: Array, after: int) -> int:
     return found
 
 
-@inlined
+@compiled
 def _close_in(
     f: Integrand, shape: Outline, has_atoms: bool, rough: bool, convex: bool, allowed: Allowed,
     xs: Array, values: Array,
@@ -212,7 +212,7 @@ def _close_in(
     return 0, best
 
 
-@inlined
+@compiled
 def _walk_teeth(
     f: Integrand, shape: Outline, allowed: Allowed, actual: float, x: float, limit: float,
     best: Best,
@@ -248,7 +248,7 @@ def _walk_teeth(
     return best
 
 
-@inlined
+@compiled
 def _walk_dips(
     f: Integrand, allowed: Allowed, actual: float, x: float, direction: int, best: Best
 ) -> Best:
@@ -269,7 +269,7 @@ def _walk_dips(
     return best
 
 
-@inlined
+@compiled
 def _leftmost(
     f: Integrand, shape: Outline, allowed: Allowed, xs: Array, values: Array, best: Best
 ) -> Best:

@@ -210,3 +210,13 @@ def test_a_band_of_errors_leaves_a_density_s_optimum_smooth():
     assert found.to_numpy() - means == pytest.approx(
         q[np.argmin((q / 768) ** 2 - 3.25 * band)], abs=0.02
     )
+
+
+def test_hindsight_knows_of_the_window():
+    outcomes = np.linspace(100, 800, 70_001)
+    at_window, nearest = (
+        np.maximum(3 * (outcomes - q), q - outcomes) - 90 for q in (480, outcomes.clip(480, 482))
+    )
+    wanted = np.average(at_window - nearest.clip(max=0), weights=stats.norm.pdf(outcomes, 450, 40))
+    found = pu.explain(f.normal(mean=450, sd=40), pu.LossFunction(CASES["window"][0]))
+    assert pl.select(found).item()["information_value"] == pytest.approx(wanted, rel=1e-4)
