@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
+from polars_utility._engine.threads import while_streaming
 from polars_utility.errors import Advice, BindingError, SpecificationError
 
 Columns: TypeAlias = pl.Expr | str | Sequence[str | pl.Expr]
@@ -126,9 +129,10 @@ def once(value: pl.Expr, use: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
 
 def per_batch(inputs: Sequence[pl.Expr], step: Step) -> pl.Expr:
     """Run a step on batches of rows, in any order and on any thread."""
+    eager = is_eager()
 
     def run(series: Sequence[pl.Series], **_: Any) -> pl.Series:
-        return step.run(series[:-1])
+        return step.run(series[:-1]) if eager else while_streaming(lambda: step.run(series[:-1]))
 
     result = pl.map_batches([*inputs, _FALLIBLE], run, step.dtype, is_elementwise=True)
     return result if step.name is None else result.alias(step.name)
@@ -145,7 +149,7 @@ def planned(
     `bind` runs once for each schema. `build` gets its result, and the receivers and extras.
     """
     bound: dict[str, T] = {}
-    built: dict[str, tuple[list[pl.Expr], pl.Expr | None]] = {}
+    built: dict[tuple[str, bool], tuple[list[pl.Expr], pl.Expr | None]] = {}
     count = len(receivers)
 
     def resolve(inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
@@ -161,10 +165,10 @@ def planned(
                     require_aligned(receiver)
             bound[key] = bind(cast(list[pl.Struct], dtypes[:count]))
         # Polars resolves an expression anew for every query, and building one takes a while.
-        earlier, result = built.get(key, ([], None))
+        earlier, result = built.get(use := (key, is_eager()), ([], None))
         if result is None or not all(map(_same, earlier, expressions)):
             result = build(bound[key], expressions)
-            built[key] = expressions, result
+            built[use] = expressions, result
         return result
 
     return pl.pipe_with_dtype([*receivers, *(extra for _, extra in extras)], resolve)
@@ -182,6 +186,29 @@ def rowwise(columns: Columns, plan: Callable[[pl.Struct], Step], extras: Extras 
         lambda dtypes: plan(dtypes[0]),
         lambda step, inputs: per_batch(inputs, step),
     )
+
+
+def is_eager() -> bool:
+    """Whether the expression that is being resolved was given to a DataFrame.
+
+    Polars does not say, so this looks at who asked. It may only choose between equal answers.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != pl.LazyFrame.__module__:
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "_collect_eager"
+
+
+def columns_read(schema: pl.Schema, expressions: Sequence[pl.Expr]) -> list[str]:
+    """Ask the optimiser, since a selector's columns are known only to it."""
+    read: list[str] = []
+
+    def source(columns: list[str] | None, *_: Any) -> Iterator[pl.DataFrame]:
+        read.extend(schema.names() if columns is None else columns)
+        return iter([])
+
+    register_io_source(source, schema=schema).select(expressions).collect(engine="in-memory")
+    return read
 
 
 def require_aligned(receiver: pl.Expr) -> None:

@@ -107,6 +107,11 @@ def bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
+def lowest_bit(number: int) -> int:
+    """The position of the lowest bit that is set."""
+    return (number & -number).bit_length() - 1
+
+
 def fetch(scratch: Array, slot: int) -> Lanes:
     """Lanes number `slot` of a flat float array."""
     return scratch[slot * WIDTH : (slot + 1) * WIDTH].copy().view(_Value)

@@ -223,6 +223,11 @@ def _bits(b: Any, mask: Any) -> Any:
     return b.zext(b.bitcast(mask, ir.IntType(WIDTH)), I64)
 
 
+@_returns(types.int64)
+def _lowest_bit(b: Any, number: Any) -> Any:
+    return b.cttz(number, ir.IntType(1)(0))
+
+
 def _fold(b: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
         picks = (ir.Constant(ir.VectorType(I32, half), [*range(i, i + half)]) for i in (0, half))

@@ -11,11 +11,16 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import TypeVar
 
 import polars as pl
 
-# Costs are in rough nanoseconds. A streaming batch of a narrow table stays below the first.
-_WORTH_SHARING = 600_000
+T = TypeVar("T")
+
+# Costs are in rough nanoseconds.
+_worth_sharing = ContextVar("worth_sharing", default=600_000)
+_WORTH_SHARING_WHILE_STREAMING = 8_000_000
 _SLAB = 500_000
 # Python hears Ctrl-C only between slabs.
 _LONGEST_SLAB = 100_000_000
@@ -32,9 +37,18 @@ if hasattr(os, "register_at_fork"):
 _callers: set[int] = set()
 
 
+def while_streaming(work: Callable[[], T]) -> T:
+    """Other batches keep the other cores busy then, so only a long one is worth sharing."""
+    earlier = _worth_sharing.set(_WORTH_SHARING_WHILE_STREAMING)
+    try:
+        return work()
+    finally:
+        _worth_sharing.reset(earlier)
+
+
 def share(work: Callable[[int, int], int], height: int, row_cost: float) -> int:
     """Call `work(start, stop)` over all rows, and add up what it returns."""
-    if height * row_cost < _WORTH_SHARING:
+    if height * row_cost < _worth_sharing.get():
         return work(0, height) if height else 0
     step = max(1, int(min(max(_SLAB, height * row_cost / 64), _LONGEST_SLAB) / row_cost))
     step += -step % 64 if step > 8 else 0

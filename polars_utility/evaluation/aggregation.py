@@ -2,7 +2,7 @@
 
 Each batch is reduced to a few records for each run of rows of one group, and a last step merges a
 group's records. Polars tells a Python function where a group starts only if it may hold all rows in
-memory. So a `group_by` gets each row's terms, and adds them up itself. Both ways give the same
+memory. So a lazy `group_by` gets each row's terms, and adds them up itself. All ways give the same
 totals in every context; they differ only in time and memory.
 """
 
@@ -20,7 +20,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_utility._engine.batch import fields_of, struct_of
-from polars_utility._engine.expressions import Step, per_batch
+from polars_utility._engine.expressions import Step, is_eager, per_batch
 from polars_utility._engine.groups import Groups
 from polars_utility._engine.label_codes import same_rows
 from polars_utility._engine.lanes import Array
@@ -34,8 +34,6 @@ from polars_utility.evaluation.sums import Ledger, Terms, Totals, distinct
 _MOST_COMBINATIONS = 2048
 # Past this many sums, a column for each takes more room than the rows themselves.
 _MOST_COLUMNS = 128
-# Up to so many combinations of labels, Polars is the faster at counting them.
-_MOST_PASSES, _MOST_PASSES_IN_GROUPS = 12, 64
 
 Resolved: TypeAlias = list[tuple[pl.Expr, Any]]
 # From a slab of rows and the edges of its runs, to records and the run that each belongs to.
@@ -67,17 +65,18 @@ def aggregate(unbound: Judgement) -> pl.Expr:
         judgement = copy.copy(unbound)
         judgement.inputs = unbound.inputs.bound(resolved)
         inputs = judgement.inputs.expressions
-        comparisons = Comparisons(judgement.inputs)
-        if comparisons.is_narrow and comparisons.passes <= _MOST_PASSES:
-            return _from_comparisons(judgement, comparisons)
+        comparisons, eager = Comparisons(judgement.inputs), is_eager()
 
         def choose(probes: Resolved) -> pl.Expr:
             others, leading = (dtype.to_schema() for _, dtype in probes)
-            if judgement.holds_rows or not _row_wise(inputs, pl.Schema({**leading, **others})):
+            grouped = bool(leading.keys() - others.keys())
+            if judgement.holds_rows or (grouped and eager):
                 return _from_all_rows(judgement)
-            if leading.keys() - others.keys():
-                if comparisons.passes <= _MOST_PASSES_IN_GROUPS:
-                    return _from_comparisons(judgement, comparisons)
+            if comparisons.passes <= _most_passes(comparisons.is_narrow, eager, grouped):
+                return _from_comparisons(judgement, comparisons)
+            if not _row_wise(inputs, pl.Schema({**leading, **others})):
+                return _from_all_rows(judgement)
+            if grouped:
                 addends = addends_for(judgement.inputs, judgement.ledger, judgement.terms)
                 if addends.sums <= _MOST_COLUMNS:
                     return _from_addends(judgement, addends)
@@ -89,6 +88,13 @@ def aggregate(unbound: Judgement) -> pl.Expr:
         return pl.pipe_with_dtype([pl.struct(probe, filler) for probe in probes], choose)
 
     return pl.pipe_with_dtype(unbound.inputs.expressions, plan)
+
+
+def _most_passes(is_narrow: bool, eager: bool, grouped: bool) -> int:
+    """Up to so many combinations of labels, Polars is the faster at counting them."""
+    if eager:
+        return 6 if is_narrow else 0
+    return 64 if grouped else 42 if is_narrow else 12
 
 
 def aggregate_by(
@@ -129,26 +135,42 @@ def _scored(judgement: Judgement, totals: Totals, held: Held | None = None) -> p
     return struct_of([field.name for field in fields], columns)
 
 
-def _summed(judgement: Judgement) -> Summarise:
-    def summarise(rows: Rows, edges: Array) -> tuple[Array, Array]:
-        records = judgement.ledger.records(rows, judgement.terms(rows), edges)
+class _Reduction(NamedTuple):
+    """Rows to records of `width` numbers, and the records between some offsets to totals."""
+
+    summarise: Summarise
+    width: int
+    merged: Callable[[Array, Array], Totals]
+
+
+def _reduction(judgement: Judgement) -> _Reduction:
+    inputs, ledger = judgement.inputs, judgement.ledger
+    kinds = math.prod(inputs.sizes)
+
+    def summed(rows: Rows, edges: Array) -> tuple[Array, Array]:
+        records = ledger.records(rows, judgement.terms(rows), edges)
         return records, np.arange(len(records))
 
-    return summarise
+    if inputs.numbers or kinds > _MOST_COMBINATIONS:
+        return _Reduction(summed, ledger.width, ledger.merged)
 
-
-def _counted(inputs: Inputs) -> Summarise:
-    """Records of two numbers: a combination of labels, and how many rows have it."""
-    size = math.prod(inputs.sizes)
-
-    def summarise(rows: Rows, edges: Array) -> tuple[Array, Array]:
+    def counted(rows: Rows, edges: Array) -> tuple[Array, Array]:
+        """Records of two numbers: a combination of labels, and how many rows have it."""
         keys = inputs.combined(rows)
         if len(edges) > 2:
-            keys = np.repeat(np.arange(len(edges) - 1) * size, np.diff(edges)) + keys
-        keys, counts = distinct(keys, (len(edges) - 1) * size)
-        return np.stack([keys % size, counts], axis=1, dtype=np.float64), keys // size
+            keys = np.repeat(np.arange(len(edges) - 1) * kinds, np.diff(edges)) + keys
+        keys, counts = distinct(keys, (len(edges) - 1) * kinds)
+        return np.stack([keys % kinds, counts], axis=1, dtype=np.float64), keys // kinds
 
-    return summarise
+    def merged(records: Array, offsets: Array) -> Totals:
+        # Counts are added up first, so that no digit depends on how the rows were batched.
+        firsts = np.arange(len(offsets)) * kinds
+        keys = firsts[:-1].repeat(np.diff(offsets)) + records[:, 0].astype(np.int64)
+        keys, repeats = distinct(keys, firsts[-1], records[:, 1])
+        rows, offsets = inputs.separated(keys % kinds), keys.searchsorted(firsts)
+        return ledger.totals(ledger.records(rows, judgement.terms(rows), offsets, repeats))
+
+    return _Reduction(counted, 2, merged)
 
 
 def _reduce_runs(
@@ -171,18 +193,17 @@ def _reduce_runs(
 
 
 def _from_all_rows(judgement: Judgement) -> pl.Expr:
+    inputs = judgement.inputs
+
     @np.errstate(all="ignore")
     def run(series: Sequence[pl.Series]) -> pl.Series:
-        groups, ledger = Groups(series[0]), judgement.ledger
-        read, edges = (
-            judgement.inputs.read(fields_of(groups.rows), len(groups.rows)),
-            groups.offsets,
-        )
-        records = _reduce_runs(judgement.inputs, read, edges, _summed(judgement), ledger.width)
+        groups, (summarise, width, merged) = Groups(series[0]), _reduction(judgement)
+        read, edges = inputs.read(fields_of(groups.rows), len(groups.rows)), groups.offsets
+        totals = merged(*_reduce_runs(inputs, read, edges, summarise, width))
         held = Held(read(0, len(groups.rows)), edges) if judgement.holds_rows else None
-        return _scored(judgement, ledger.merged(*records), held)
+        return _scored(judgement, totals, held)
 
-    rows = pl.struct(judgement.inputs.expressions)
+    rows = pl.struct(inputs.expressions)
     return per_batch([rows.implode()], Step(run, judgement.dtype))
 
 
@@ -198,11 +219,8 @@ def _from_comparisons(judgement: Judgement, comparisons: Comparisons) -> pl.Expr
 
 
 def _from_records(judgement: Judgement) -> pl.Expr:
-    inputs, ledger = judgement.inputs, judgement.ledger
+    inputs, (summarise, width, merged) = judgement.inputs, _reduction(judgement)
     expressions, null = inputs.expressions, pl.Series([None], dtype=pl.Binary)
-    kinds = math.prod(inputs.sizes)
-    counting = not inputs.numbers and kinds <= _MOST_COMBINATIONS
-    summarise, width = (_counted(inputs), 2) if counting else (_summed(judgement), ledger.width)
 
     def reduce_batch(series: Sequence[pl.Series]) -> pl.Series:
         height = len(series[-1])
@@ -224,15 +242,7 @@ def _from_records(judgement: Judgement) -> pl.Expr:
         packed = series[0].fill_null(b"").to_list()
         records = np.frombuffer(b"".join(packed)).reshape(-1, width)
         offsets = np.cumsum([0, *map(len, packed)]) // (8 * width)
-        if not counting:
-            return _scored(judgement, ledger.merged(records, offsets))
-        # Counts are added up first, so that no digit depends on how the rows were batched.
-        firsts = np.arange(len(offsets)) * kinds
-        keys = firsts[:-1].repeat(np.diff(offsets)) + records[:, 0].astype(np.int64)
-        keys, repeats = distinct(keys, firsts[-1], records[:, 1])
-        rows, offsets = inputs.separated(keys % kinds), keys.searchsorted(firsts)
-        totals = ledger.totals(ledger.records(rows, judgement.terms(rows), offsets, repeats))
-        return _scored(judgement, totals)
+        return _scored(judgement, merged(records, offsets))
 
     # Unlike a row index, this count may pass 2^32 rows. It then starts again, as for a new group.
     count = next(iter(_stored(expressions).values())).is_null().cum_count()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from polars_utility._engine.batch import output
-from polars_utility._engine.jit import inlined, kernel
+from polars_utility._engine.jit import compiled, kernel
+from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import Advice, InvalidDataError
 from polars_utility.evaluation.inputs import CODE, DecisionColumn, LabelColumn, NumberColumns, Rows
@@ -19,6 +20,8 @@ from polars_utility.tables.table import Table
 
 NAN_AS_NULL = Advice("nan_as_null", "If NaN means missing, use fill_nan(None).")
 _TOO_MANY_FOR_CHANCE = 20
+# Up to here, a pass for each per-row cell is the quicker, since it takes many rows at once.
+_FEW_CELLS = 8
 
 
 def refuse_lost_outcome(outcomes: Labels, kept: Array, lost: Array) -> None:
@@ -81,15 +84,17 @@ class Payouts:
             _check_cells(self.table, cells[:, needed])
 
         def utility(actions: Array) -> Array:
-            values = output(len(outcomes))
-            _look_up(self._prices(rows), self.table.utilities.places, outcomes, actions, values)
+            values, spots = output(len(outcomes)), output(len(outcomes), dtype=CODE)
+            _paid(self._prices(rows), outcomes, actions, spots, values)
             return values
 
         return Priced(outcomes, utility)
 
     def _prices(self, rows: Rows) -> _Prices:
         cells = rows.numbers.get("cells", np.empty((0, 0)))
-        return self.constants, self._columns, cells, self.table.utilities.sign, np.empty(2)
+        utilities = self.table.utilities
+        flat = self.constants.ravel(), self._columns.ravel(), len(self.table.outcomes)
+        return *flat, utilities.places, cells, utilities.sign
 
     def gaps(self) -> dict[str, tuple[int, Adds]]:
         """A tally of each outcome's rows: those that have all their numbers, and the others."""
@@ -114,59 +119,56 @@ class Payouts:
         """Each row's utility under the best action for its outcome."""
         outcomes, utilities = rows.codes["outcome"], self.table.utilities
         best = output(len(outcomes))
-        _perfect(self._prices(rows), outcomes, utilities.ceilings, utilities.places, best)
+        _perfect(self._prices(rows), outcomes, utilities.ceilings, best)
         return best
 
     def promised(self, rows: Rows, chances: Array, actions: Array) -> Array:
         """Each row's mean utility and its variance, under `chances` that are outcomes x rows."""
-        moments = output(2, len(actions))
-        _promised(self._prices(rows), chances, actions, moments)
-        return moments
+        sums, spots = output(4, len(actions)), output(len(actions), dtype=CODE)
+        every = np.arange(len(chances), dtype=CODE)
+        _promised(self._prices(rows), chances, every, actions, spots, sums)
+        return sums[:2]
 
 
-# The constants by action and outcome, which of the cells stands in each place or -1, the cells,
-# their sign, and room for two numbers.
-_Prices: TypeAlias = tuple[Array, Array, Array, float, Array]
+# The constants, action by action; which of the cells stands in each spot, or -1; the number of
+# outcomes; the outcome, action and column of each cell; the cells; and their sign.
+_Prices: TypeAlias = tuple[Array, Array, int, Array, Array, float]
 
 
-@inlined
-def _paid(prices: _Prices, outcome: Any, action: Any, row: int) -> float:
-    constants, columns, cells, sign, either = prices
-    k = min(np.uint64(outcome), np.uint64(constants.shape[1] - 1))
-    a = min(np.uint64(action), np.uint64(len(constants) - 1))
-    if not len(cells):
-        return float(constants[a, k])
-    # Choosing by index, as labels are too random for the processor to guess a branch.
-    column = columns[a, k]
-    either[0] = constants[a, k]
-    either[1] = sign * cells[np.uint64(max(column, 0)), np.uint64(row)] + 0.0
-    return float(either[np.uint64(column >= 0)])
-
-
-@kernel
-def _look_up(
-    prices: _Prices, places: Array, outcomes: Array, actions: Array, values: Array
-) -> None:
-    """`places` has the outcome, the action and the column of each per-row cell."""
-    constants, columns, cells, sign, either = prices
-    few, step = len(places) <= 4, np.uint64(len(actions) > 1)
-    # A few cells are the quicker to fill in afterwards, for many rows at once.
-    first = constants, columns, cells[:0] if few else cells, sign, either
-    for row in range(len(outcomes)):
-        values[row] = _paid(first, outcomes[row], actions[np.uint64(row) * step], row)
-    for j in range(len(places) * few):
-        k, a, own = CODE(places[j, 0]), CODE(places[j, 1]), cells[places[j, 2]]
-        for row in range(len(outcomes) if step or (len(actions) and actions[0] == a) else 0):
+@compiled
+def _pay(prices: _Prices, outcomes: Array, actions: Array, spots: Array, values: Array) -> None:
+    """One outcome or action stands for all rows'. `spots` is scratch."""
+    constants, columns, count, places, cells, sign = prices
+    last_action, width = CODE(len(constants) // count - 1), CODE(count)
+    if not len(values):
+        return
+    for row in range(len(values)):
+        k = outcomes[row] if len(outcomes) > 1 else outcomes[0]
+        a = actions[row] if len(actions) > 1 else actions[0]
+        spots[row] = CODE(min(a, last_action) * width) + min(k, CODE(width - 1))
+    look_up(constants, spots, values)
+    if len(places) > _FEW_CELLS:
+        for row in range(len(values)):
+            column = columns[spots[row]]
+            if column >= 0:
+                values[row] = sign * cells[column, row] + 0.0
+        return
+    for j in range(len(places)):
+        spot, own = CODE(places[j, 1] * width + places[j, 0]), cells[places[j, 2]]
+        for row in range(len(values)):
             value, other = sign * own[row] + 0.0, values[row]
-            taken = actions[row] == a if step else True
-            values[row] = value if (outcomes[row] == k) & taken else other
+            values[row] = value if spots[row] == spot else other
 
 
 @kernel
-def _perfect(prices: _Prices, outcomes: Array, ceilings: Array, places: Array, best: Array) -> None:
-    _, _, cells, sign, _ = prices
-    for row in range(len(outcomes)):
-        best[row] = ceilings[min(np.uint64(outcomes[row]), np.uint64(len(ceilings) - 1))]
+def _paid(prices: _Prices, outcomes: Array, actions: Array, spots: Array, values: Array) -> None:
+    _pay(prices, outcomes, actions, spots, values)
+
+
+@kernel
+def _perfect(prices: _Prices, outcomes: Array, ceilings: Array, best: Array) -> None:
+    _, _, _, places, cells, sign = prices
+    look_up(ceilings, outcomes, best)
     for j in range(len(places)):
         outcome, own = CODE(places[j, 0]), cells[places[j, 2]]
         for row in range(len(outcomes)):
@@ -175,17 +177,27 @@ def _perfect(prices: _Prices, outcomes: Array, ceilings: Array, places: Array, b
 
 
 @kernel
-def _promised(prices: _Prices, chances: Array, actions: Array, moments: Array) -> None:
+def _promised(
+    prices: _Prices, chances: Array, outcomes: Array, actions: Array, spots: Array, sums: Array
+) -> None:
+    """The first two of `sums` become the means and the variances. The other two are scratch."""
+    shifts, squares, centres, utilities = sums[0], sums[1], sums[2], sums[3]
     for row in range(len(actions)):
-        # Deviations from one utility keep their digits, and are exactly 0 for a sure one.
-        centre, shift, squares = math.nan, 0.0, 0.0
-        for k in range(len(chances)):
-            chance, utility = chances[k, row], _paid(prices, k, actions[row], row)
-            if chance > 0:  # An impossible outcome may be worth -inf.
-                centre = utility if math.isnan(centre) else centre
-                shift += chance * (utility - centre)
-                squares += chance * (utility - centre) ** 2
-        moments[0, row], moments[1, row] = centre + shift, max(squares - shift**2, 0.0)
+        shifts[row], squares[row], centres[row] = 0.0, 0.0, math.nan
+    for k in range(len(chances)):
+        _pay(prices, outcomes[k : k + 1], actions, spots, utilities)
+        own = chances[k]
+        for row in range(len(actions)):
+            # Deviations from one utility keep their digits, and are exactly 0 for a sure one.
+            chance, utility, centre = own[row], utilities[row], centres[row]
+            centre = utility if (chance > 0) & (centre != centre) else centre
+            gap = utility - centre if chance > 0 else 0.0  # What is impossible may be worth -inf.
+            centres[row] = centre
+            shifts[row] += chance * gap
+            squares[row] += chance * gap * gap
+    for row in range(len(actions)):
+        squares[row] = max(squares[row] - shifts[row] ** 2, 0.0)
+        shifts[row] += centres[row]
 
 
 def _check_cells(table: Table, cells: Array) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
-from polars_utility._engine.expressions import require_numeric
+from polars_utility._engine.expressions import columns_read, require_numeric
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import SpecificationError
 from polars_utility.evaluation.frames import OWN, Frame, as_query
@@ -45,19 +47,27 @@ def decision_regions(
         raise SpecificationError(f"resolution must be from 2 to 2,000, not {resolution!r}.")
     query = as_query(frame)
     schema = query.collect_schema()
-    edges = [_edges(query, name, resolution) for name in (x, y)]
-    across, up = ((e[:-1] + e[1:]) / 2 for e in edges)
-    typical = query.select(
+    for name in x, y:
+        require_numeric(query.select(_column(name)).collect_schema()[name], f"Column {name!r}")
+    read = columns_read(schema, [decision])
+    typical = (
         pl.nth(i).median() if dtype.is_numeric() else pl.nth(i).drop_nulls().mode().sort().first()
         for i, (name, dtype) in enumerate(schema.items())
-        if name not in (x, y)
+        if name in read and name not in (x, y)
     )
-    grid = pl.LazyFrame({x: np.tile(across, resolution), y: np.repeat(up, resolution)})
-    if len(schema) > 2:
-        grid = grid.join(typical, how="cross", maintain_order="left").select(
-            pl.selectors.by_name(schema.names())
-        )
-    decided = grid.with_columns(decision.alias(OWN)).select(OWN).collect().to_series()
+    ranges = (_range(_column(name)).alias(f"{OWN}{i}") for i, name in enumerate((x, y)))
+    summary = frame.select(*ranges, *typical).lazy().collect()
+    edges = [_edges(query, name, summary[0, i], resolution) for i, name in enumerate((x, y))]
+    across, up = ((e[:-1] + e[1:]) / 2 for e in edges)
+    held = {column.name: column.new_from_index(0, resolution**2) for column in summary[:, 2:]}
+    held |= {x: pl.Series(np.tile(across, resolution)), y: pl.Series(np.repeat(up, resolution))}
+    # The other columns keep their places, for a selector.
+    grid = (
+        pl.DataFrame(schema=schema)
+        .clear(resolution**2)
+        .with_columns(values.alias(name) for name, values in held.items())
+    )
+    decided = grid.with_columns(decision.alias(OWN)).get_column(OWN)
     changes = decided[1:].ne_missing(decided[:-1]).arg_true().to_numpy() + 1
     starts = np.union1d(changes, np.arange(resolution) * resolution)
     row, first = np.divmod(starts, resolution)
@@ -71,15 +81,21 @@ def decision_regions(
     return pl.DataFrame({**corners, "decision": decided.gather(starts)})
 
 
-def _edges(query: pl.LazyFrame, name: str, resolution: int) -> Array:
-    values = pl.selectors.by_name(name).as_expr()
-    require_numeric(query.select(values).collect_schema()[name], f"Column {name!r}")
-    values = values.cast(pl.Float64)
-    for kept in values, values.filter(values.is_finite()):
-        low, high = query.select(low=kept.min(), high=kept.max()).collect().row(0)
-        if low is not None and np.isfinite([low, high]).all():
-            break
-    else:
+def _column(name: str) -> pl.Expr:
+    return pl.selectors.by_name(name).as_expr()
+
+
+def _range(values: pl.Expr) -> pl.Expr:
+    return pl.struct(low=values.min().cast(pl.Float64), high=values.max().cast(pl.Float64))
+
+
+def _edges(query: pl.LazyFrame, name: str, ends: dict[str, Any], resolution: int) -> Array:
+    if ends["low"] is not None and not np.isfinite([*ends.values()]).all():
+        ends = (
+            query.select(_range(_column(name).filter(_column(name).is_finite()))).collect().item()
+        )
+    low, high = ends.values()
+    if low is None:
         raise SpecificationError(f"Column {name!r} has no values to take a range from.")
     margin = (high - low) / 20 or 0.5
     # Amounts may end at 0, and probabilities at 1 too.

@@ -8,6 +8,7 @@ import polars as pl
 from polars_utility._engine.batch import nulled, output
 from polars_utility._engine.expressions import Columns, Parameter, as_expression
 from polars_utility._engine.jit import kernel
+from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.kernels.ties import exceeds
 from polars_utility._engine.lanes import Array
 from polars_utility.evaluation.aggregation import Held
@@ -158,9 +159,7 @@ def _classify(
 ) -> None:  # fmt: skip
     """Each row's code in the tallies. There are `count` actions, and `right` ends with a null's."""
     null, unpriced, mark = CODE(len(right) - 1), CODE(count), CODE(abstention)
-    # The look-up has a loop of its own, so that the rest is done for many rows at once.
-    for row in range(len(outcomes)):
-        fates[row] = right[outcomes[row]]
+    look_up(right, outcomes, fates)
     for row in range(len(outcomes)):
         k, a = outcomes[row], actions[row]
         missing = (k == null) | (a > unpriced)

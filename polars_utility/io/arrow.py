@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from polars_utility._engine.expressions import columns_read
 from polars_utility.errors import SpecificationError
 from polars_utility.io.columns import ArrowColumns
 from polars_utility.io.sizes import USUAL_BATCH, rows_per_batch
@@ -36,7 +37,7 @@ class Extension:
         self.expressions = expressions
         self.columns = ArrowColumns(schema)
         self.inputs = self.columns.schema
-        self.needed = _columns_read(self.inputs, expressions)
+        self.needed = columns_read(self.inputs, expressions)
         self.columns.check_readable(self.needed)
         for expression in expressions:
             meta = expression.meta
@@ -85,18 +86,6 @@ class Extension:
                     batch = batch.set_column(place, field, values)
             yield batch.replace_schema_metadata() if self._replaces else batch
             start += len(batch)
-
-
-def _columns_read(schema: pl.Schema, expressions: Sequence[pl.Expr]) -> list[str]:
-    """Ask the optimiser, since a selector's columns are known only to it."""
-    read: list[str] = []
-
-    def source(columns: list[str] | None, *_: Any) -> Iterator[pl.DataFrame]:
-        read.extend(schema.names() if columns is None else columns)
-        return iter([])
-
-    register_io_source(source, schema=schema).select(expressions).collect(engine="in-memory")
-    return read
 
 
 def as_expressions(expressions: Iterable[Any], named: dict[str, pl.Expr]) -> list[pl.Expr]:

@@ -44,6 +44,9 @@ class Unknown(NamedTuple):
     def valid(self) -> bool:
         return not self.has_nan
 
+    def cost(self, actual: float, prediction: float) -> float:
+        return math.nan
+
     def convex(self) -> bool:
         return False
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from polars_utility._engine import faults
-from polars_utility._engine.batch import Batch, output, struct_of, value_at
+from polars_utility._engine.batch import Batch, matrix_as_slots, output, struct_of, value_at
 from polars_utility._engine.expressions import Columns, Step, per_batch
 from polars_utility._engine.stages import Pass
 from polars_utility.errors import UtilityError
@@ -78,7 +78,10 @@ def _run_width(
     feed = bound.feed(batch, series[0], iter(series[1:]), width)
     if width == 1 and layout.shape == "list" and bound.chain.transforms[0].takes_logits:
         batch.reject(batch.faults == 0, faults.LONE_VALUE)
-    Pass([feed._replace(outputs=[*map(batch.target, matrix)])], [], batch.faults).run(batch)
+    targets = [*map(batch.target, matrix)]
+    if layout.names is None and batch.height > 1:
+        targets = matrix_as_slots(matrix.T).tolist()
+    Pass([feed._replace(outputs=targets)], [], batch.faults).run(batch)
     if layout.names is None:
         result = pl.Series(matrix.T.reshape(-1)).reshape((batch.height, width))
         result = result.arr.to_list() if layout.shape == "list" else result

@@ -301,11 +301,6 @@ class Table:
                 kinds[name] = kinds[name] or kind
         return kinds
 
-    @property
-    def text_columns(self) -> list[str]:
-        """The columns that formulas use as text, such as `mcc` in `mcc = '0742'`."""
-        return [name for name, kind in self.column_kinds.items() if kind == "text"]
-
     @functools.cached_property
     def digest(self) -> str:
         """A SHA-256 hash of the labels and the cells, however their formulas are spelled."""

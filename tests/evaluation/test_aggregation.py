@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import polars_utility as pu
+from polars_utility._engine.expressions import is_eager
 from tests.support import python, utility
 
 TABLE = utility([[0, -1, 2], [-9, 0, -3]])
@@ -64,6 +65,7 @@ def test_every_context_gives_the_same_scores(name):
     with pl.Config(streaming_chunk_size=700):
         for query, engine in itertools.product(queries, ENGINES):
             assert query.sort("g").collect(engine=engine)["r"].to_list() == wanted
+    assert frame.group_by("g").agg(judge).sort("g")["r"].to_list() == wanted
 
 
 @pytest.mark.parametrize("name", ["counts", "strata"])
@@ -81,6 +83,16 @@ def test_no_rows(name, engine):
     assert query.select(judge).collect(engine=engine).item()["n"] == 0
     for key in "g", pl.col("g").alias("z"):
         assert query.group_by(key).agg(judge).collect(engine=engine).is_empty()
+
+
+def test_an_eager_query_is_told_from_a_lazy_one():
+    seen, frame = [], pl.DataFrame({"g": [1]})
+    probe = pl.col("g").pipe_with_dtype(lambda e, _: seen.append(is_eager()) or e).alias("x")
+    frame.group_by("g").agg(probe), frame.select(probe)
+    assert set(seen) == {True}
+    seen.clear()
+    frame.lazy().group_by("g").agg(probe).collect(), frame.lazy().select(probe).collect_schema()
+    assert set(seen) == {False}
 
 
 def test_filtered_inputs_and_lists():

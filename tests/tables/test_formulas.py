@@ -264,7 +264,6 @@ def test_the_table_knows_how_it_uses_its_columns():
         "b": None,
         "amount": "number",
     }
-    assert table.text_columns == ["mcc", "zip"]
 
 
 @pytest.mark.parametrize(

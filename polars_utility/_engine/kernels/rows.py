@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from polars_utility._engine import faults
 from polars_utility._engine.batch import ADDRESS, AHEAD, END, FIRST, FLIP, KIND, STRIDE
 from polars_utility._engine.jit import inlined
@@ -88,6 +90,26 @@ def store_codes(codes: Array, row: int, count: int, value: Lanes) -> None:
 
 
 @inlined
+def look_up(table: Array, codes: Array, into: Array) -> None:
+    """`table[codes]`, or its last entry. From a few entries, many rows are picked at once."""
+    last = np.uint64(len(table) - 1)
+    if last > 3:
+        for row in range(len(codes)):
+            into[row] = table[min(np.uint64(codes[row]), last)]
+        return
+    a, b, c, d = (
+        table[0],
+        table[min(np.uint64(1), last)],
+        table[min(np.uint64(2), last)],
+        table[last],
+    )
+    for row in range(len(codes)):
+        code = codes[row]
+        low, high = a if code == 0 else b, c if code == 2 else d
+        into[row] = low if code < 2 else high
+
+
+@inlined
 def copy_range(sources: Array, start: int, stop: int, end: int, into: Array) -> None:
     """Rows of a source with `end` rows. `into` needs room for a whole number of lanes."""
     for row in range(start, stop, WIDTH):
@@ -104,6 +126,9 @@ def put(targets: Array, index: int, row: int, count: int, value: Lanes) -> None:
     if targets[index, ADDRESS]:
         require_rows(targets, index, row, count)
         stride = targets[index, STRIDE]
+        ahead = targets[index, AHEAD] + (row + 2 * WIDTH) * stride
+        prefetch(ahead)
+        prefetch(ahead + 64)
         write_lanes(targets[index, ADDRESS] + row * stride, stride, count, value)
 
 

@@ -13,7 +13,7 @@ from polars_utility._engine.jit import kernel
 from polars_utility._engine.kernels.ordering import select
 from polars_utility._engine.kernels.rows import load, record, store_codes
 from polars_utility._engine.kernels.ties import exceeds
-from polars_utility._engine.lanes import WIDTH, Array, bits, doubles, stash, where
+from polars_utility._engine.lanes import WIDTH, Array, bits, doubles, lowest_bit, stash, where
 from polars_utility.decisions.allocation.grouping import stable_order
 from polars_utility.decisions.allocation.problem import Rows, numbers_at
 
@@ -99,9 +99,11 @@ def _list_gains(
         wants = exceeds(value, best) | ((fallback > limited) & ~exceeds(best, value))
         lanes = bits(wants & (value - best >= floor))
         stash(scratch, 0, value - best)
-        for lane in range(count if lanes else 0):
+        lanes &= (1 << count) - 1
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             members[listed], gains[listed] = row + lane, scratch[lane]
-            listed += (lanes >> lane) & (found[row + lane] == 0)
+            listed += found[row + lane] == 0
     return listed, faulty
 
 

@@ -78,7 +78,9 @@ class Job:
 
     def _own(self) -> Array:
         """Scratch for a row's forecast. NaN marks its memos as empty."""
-        return np.full(MEMO + self._parts * MEMO + 2 * self._longest, np.nan)
+        own = output(MEMO + self._parts * MEMO + 2 * self._longest)
+        own.fill(np.nan)
+        return own
 
     def _quickly(
         self, kernel: Callable[..., int], cost: float, picks: Array, results: Array, *arguments: Any
