@@ -29,8 +29,8 @@ def realized_values(loss: Loss, batch: Batch, sources: Array) -> Array:
 
 @kernel
 def _realize(
-    start: int, stop: int, rule: Rule, loss: Callback | None, sources: Array, results: Array, found: Array,
-    values: Array,
+    start: int, stop: int, rule: Rule, loss: Callback | None, sources: Array, results: Array,
+    found: Array, values: Array,
 ) -> int:  # fmt: skip
     parameters, faulty = sources[2:], 0
     own, fixed = rule.at_row(parameters, start), True
