@@ -220,21 +220,22 @@ def _from_comparisons(judgement: Judgement, comparisons: Comparisons) -> pl.Expr
 
 def _from_records(judgement: Judgement) -> pl.Expr:
     inputs, (summarise, width, merged) = judgement.inputs, _reduction(judgement)
-    expressions, null = inputs.expressions, pl.Series([None], dtype=pl.Binary)
+    null = pl.Series([None], dtype=pl.Binary)
 
     def reduce_batch(series: Sequence[pl.Series]) -> pl.Series:
-        height = len(series[-1])
-        if not height:
-            return pl.Series(dtype=pl.Binary)
-        edges, read = _edges_of_runs(series[-1]), inputs.read(series[:-1], height)
+        (marked,) = series
+        rows, edges, places = _runs(marked)
+        if not len(rows):
+            return pl.Series(dtype=pl.Binary).clear(len(marked))
+        read = inputs.read(fields_of(rows), len(rows))
         records, offsets = _reduce_runs(inputs, read, edges, summarise, width)
         runs = [records[start:stop].tobytes() for start, stop in itertools.pairwise(offsets)]
         # The function owes Polars a value for each row: a run's records stand in its first.
         packed = pl.Series(runs, dtype=pl.Binary)
         if len(runs) == 1:
-            return packed.append(null.new_from_index(0, height - 1))
+            return packed.append(null.new_from_index(0, len(marked) - 1))
         return packed.gather(
-            pl.Series(dtype=pl.UInt32).clear(height).scatter(edges[:-1], np.arange(len(runs)))
+            pl.Series(dtype=pl.UInt32).clear(len(marked)).scatter(places, np.arange(len(runs)))
         )
 
     @np.errstate(all="ignore")
@@ -244,19 +245,25 @@ def _from_records(judgement: Judgement) -> pl.Expr:
         offsets = np.cumsum([0, *map(len, packed)]) // (8 * width)
         return _scored(judgement, merged(records, offsets))
 
-    # Unlike a row index, this count may pass 2^32 rows. It then starts again, as for a new group.
-    count = next(iter(_stored(expressions).values())).is_null().cum_count()
-    packed = per_batch([*expressions, count], Step(reduce_batch, pl.Binary()))
+    # A null marks the end of each group. With a row index beside the rows, Polars would let the
+    # scan run ahead, and hold what it has read.
+    marked = pl.struct(inputs.expressions).append(pl.lit(None))
+    packed = per_batch([marked], Step(reduce_batch, pl.Binary()))
     # Joined as text, because `implode` would make Polars hold the input in memory too.
     joined = packed.drop_nulls().bin.encode("hex").str.join().str.decode("hex")
     return per_batch([joined], Step(merge, judgement.dtype))
 
 
-def _edges_of_runs(index: pl.Series) -> Array:
-    """The index counts the rows of each group from 1, and a batch may begin inside a group."""
-    if index[-1] - index[0] == len(index) - 1:
-        return np.array([0, len(index)])
-    return np.concatenate([[0], np.flatnonzero(index.to_numpy()[1:] == 1) + 1, [len(index)]])
+def _runs(marked: pl.Series) -> tuple[pl.Series, Array, Array]:
+    """The rows less the marks, the edges of their runs, and where each run starts in the batch."""
+    marks = marked.null_count()
+    if not marks or (marks == 1 and marked.tail(1).null_count()):
+        rows = marked.head(len(marked) - 1) if marks else marked
+        return rows, np.array([0, len(rows)]), np.array([0])
+    places = np.concatenate([[0], marked.is_null().arg_true().to_numpy() + 1])
+    edges = np.append(places - np.arange(len(places)), len(marked) - marks)
+    filled = np.diff(edges) > 0
+    return marked.drop_nulls(), np.append(edges[:-1][filled], edges[-1]), places[filled]
 
 
 def _from_addends(judgement: Judgement, addends: Addends) -> pl.Expr:

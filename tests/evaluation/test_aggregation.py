@@ -135,17 +135,18 @@ def test_the_input_is_computed_once(name, grouped, engine):
 
 
 MEMORY = """
-import resource, sys, numpy as np, polars as pl, polars_utility as pu
+import re, sys, numpy as np, polars as pl, polars_utility as pu
 rng = np.random.default_rng(0)
 pl.DataFrame({"p_1": rng.random(10**6), "y": rng.integers(2, size=10**6), "x": rng.random(10**6),
               "g": rng.integers(9, size=10**6)}).write_parquet(sys.argv[1])
 table = pu.Cost.from_matrix([[0, 1], [pl.col("x"), 0]])
 judge = pu.evaluate(pu.decide("p_1", table), table, actual="y")
-for copies in 2, 14:
+for copies in 14, 54:
     scan = pl.scan_parquet([sys.argv[1]] * copies)
     assert scan.select(judge).collect().item()["n"] == copies * 10**6
     scan.group_by("g").agg(judge).collect()
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    # Unlike getrusage, this peak does not start at that of the parent process.
+    print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024)
 """
 
 
@@ -154,7 +155,7 @@ def test_memory_is_flat_on_a_scan(tmp_path):
     result = python(MEMORY, tmp_path / "log.parquet")
     assert not result.stderr
     few, many = map(int, result.stdout.split())
-    assert many - few < 150  # In megabytes. The added rows take up 380.
+    assert many - few < 250  # In megabytes. The added rows take up 1,280.
 
 
 def test_a_large_table_of_per_row_cells():
