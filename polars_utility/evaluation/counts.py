@@ -44,7 +44,7 @@ class Comparisons:
         ]
 
     def sums(self) -> pl.Expr:
-        """A Struct of the counts, that of rows with a null, and any unknown labels."""
+        """A Struct of the counts, that of rows with a null, and labels that may be unknown."""
         rows = [pl.all_horizontal(m for _, m in case) for case in itertools.product(*self._cases)]
         rows.append(
             pl.any_horizontal(c.expression.is_null() for c in self._columns if c.null == c.size - 1)
@@ -52,14 +52,16 @@ class Comparisons:
         sums = [_count(chosen).alias(str(i)) for i, chosen in enumerate(rows)]
         for i, (column, known) in enumerate(zip(self._columns, self._known, strict=True)):
             if not column.is_closed:
-                sums.append(_unknown(column, list(known)).alias(f"column {i}"))
+                low, high = _suspects(column, list(known))
+                sums += [low.alias(f"low {i}"), high.alias(f"high {i}")]
         return pl.struct(sums)
 
     def counted(self, sums: pl.DataFrame) -> tuple[Array, Array]:
         """Combined codes, and groups x their counts. An unknown label raises."""
         for i, column in enumerate(self._columns):
             if not column.is_closed:
-                column.read(sums[f"column {i}"])(0, sums.height)
+                suspects = pl.concat([sums[f"low {i}"], sums[f"high {i}"]])
+                column.read(suspects)(0, len(suspects))
         cases = [[code for code, _ in case] for case in itertools.product(*self._cases)]
         codes = np.array([*cases, [size - 1 for size in self.inputs.sizes]]).T
         return np.ravel_multi_index(tuple(codes), self.inputs.sizes), sums[
@@ -67,9 +69,9 @@ class Comparisons:
         ].to_numpy()
 
 
-def _unknown(column: LabelColumn, known: Sequence[int]) -> pl.Expr:
-    """The first label that is unknown, or null."""
+def _suspects(column: LabelColumn, known: Sequence[int]) -> tuple[pl.Expr, pl.Expr]:
+    """Two labels, of which one is unknown if any is. A filter would make Polars hold rows."""
     values = column.expression
-    if known and max(known) - min(known) < len(known):
-        return values.filter(~values.is_between(min(known), max(known))).first()
-    return values.filter(~values.is_in(known)).first()
+    if not known or max(known) - min(known) >= len(known):
+        values = pl.when(~values.is_in(known)).then(values)
+    return values.min(), values.max()

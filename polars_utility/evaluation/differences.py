@@ -42,8 +42,12 @@ class Difference:
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
         moments, tallies = totals.moments[:, 0], totals.tallies
         difference = ratio(moments[WU], moments[W])
-        error = totals.standard_error() if held is None else self._clustered(held, difference)
+        error, alike = totals.standard_error(), np.ones_like(difference)
+        if held is not None:
+            error, alike = self._clustered(held, difference)
         return {
+            # Not a field of the result: how many rows there are in the cluster of an average row.
+            "alike": alike,
             "n": moments[ROWS],
             **{name: ratio(tallies[name][0], moments[W]) for name in self.names},
             "difference": difference,
@@ -51,8 +55,8 @@ class Difference:
             "n_missing": tallies["missing"][0],
         }
 
-    def _clustered(self, held: Held, means: Array) -> Array:
-        """The sandwich estimate, which treats each cluster's total as one observation."""
+    def _clustered(self, held: Held, means: Array) -> tuple[Array, Array]:
+        """The sandwich estimate, which treats each cluster's total as one observation; `alike`."""
         terms, numbers = self.terms(held.rows), held.rows.numbers
         groups = np.repeat(np.arange(len(means), dtype=CODE), np.diff(held.offsets))
         weights = numbers["weight"][0] if "weight" in numbers else np.ones(len(groups))
@@ -65,11 +69,15 @@ class Difference:
                 "residual": weights * (terms.values - means[groups]),
             }
         )
-        clusters = rows.filter(weights > 0).group_by("group", "cluster").sum()
+        clusters = (
+            rows.filter(weights > 0).group_by("group", "cluster").agg(pl.sum("residual"), pl.len())
+        )
+        sizes = clusters["len"].cast(pl.Float64).to_numpy()
         groups, residuals = clusters["group"].to_numpy(), clusters["residual"].to_numpy()
         count = np.bincount(groups, minlength=len(means))
         variance = np.bincount(groups, residuals**2, len(means)) * ratio(count, count - 1)
-        return np.where(count > 1, np.sqrt(variance), np.nan)
+        squares, total = (np.bincount(groups, sizes**power, len(means)) for power in (2, 1))
+        return np.where(count > 1, np.sqrt(variance), np.nan), squares / np.maximum(total, 1)
 
 
 class PolicyDifference(Difference):
@@ -107,20 +115,10 @@ class PolicyDifference(Difference):
         self.payouts.check_gaps(totals)
         scores = super().scores(totals, held) | {"n_abstained": totals.tallies["abstained"][0]}
         if self.logged:
-            alike = 1.0 if held is None else _cluster_size(held)
+            alike = np.asarray(scores["alike"])
             sizes = [self.logged.effective_n(name, totals, alike) for name in self._priced]
             scores["effective_n"] = np.minimum(*sizes)
         return scores
-
-
-def _cluster_size(held: Held) -> Array:
-    """For each group, how many rows there are in the cluster of an average row."""
-    rows = np.diff(held.offsets)
-    groups = np.repeat(np.arange(len(rows)), rows)
-    clusters = pl.DataFrame({"group": groups, "cluster": held.rows.numbers["cluster"][0]})
-    sizes = clusters.group_by("group", "cluster").len().cast({"len": pl.Float64})
-    squares = np.bincount(sizes["group"].to_numpy(), sizes["len"].to_numpy() ** 2, len(rows))
-    return np.asarray(squares / np.maximum(rows, 1))
 
 
 class Promises(Difference):

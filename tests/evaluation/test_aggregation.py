@@ -141,10 +141,12 @@ pl.DataFrame({"p_1": rng.random(10**6), "y": rng.integers(2, size=10**6), "x": r
               "g": rng.integers(9, size=10**6)}).write_parquet(sys.argv[1])
 table = pu.Cost.from_matrix([[0, 1], [pl.col("x"), 0]])
 judge = pu.evaluate(pu.decide("p_1", table), table, actual="y")
+counts = pu.evaluate("y", pu.Cost.zero_one([0, 1]), actual="y")
 for copies in 14, 54:
     scan = pl.scan_parquet([sys.argv[1]] * copies)
     assert scan.select(judge).collect().item()["n"] == copies * 10**6
-    scan.group_by("g").agg(judge).collect()
+    scan.group_by("g").agg(judge, counts=counts).collect()
+    scan.select(counts).collect()
     # Unlike getrusage, this peak does not start at that of the parent process.
     print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024)
 """

@@ -74,7 +74,8 @@ def command(**given: Any) -> None:
         groups = query.group_by(list(map(column, keys))).agg(**figures).collect()
         _show_groups(groups.sort(_in_natural_order(groups, keys), nulls_last=True), keys, given)
         return
-    totals = query.select(**figures).collect().row(0, named=True)
+    # In one query, Polars would hold the rows that one figure has read and the other has not.
+    totals = {name: query.select(figure).collect().item() for name, figure in figures.items()}
     counts = confusion(query, table, decision=decision, **shared)
     if given["as_json"]:
         show_json(_document(totals) | {"confusion": counts.to_dicts()})
