@@ -181,3 +181,7 @@ def cases(only):
     yield growth(3_000_000, "a budget")
     yield growth(3_000_000, "three capacities")
     yield growth(3_000_000, "three limits", groups=10_000)
+    # No code was tuned to the shapes from here on.
+    yield from one_capacity(3_700_000)
+    yield from one_budget(3_700_000)
+    yield capacity_per_group(1_900_000, 2_100, shuffled=True)

@@ -215,3 +215,6 @@ def cases(only):
     yield from per_row_cells()
     yield from weighted(4_000_000, 7)
     yield from under_a_loss(ROWS // 2)
+    # No code was tuned to the shapes from here on.
+    yield from constant_cells(6_000_000, 5, "Enum", ["confusion", "groups"])
+    yield from weighted(7_000_000, 2)

@@ -174,3 +174,5 @@ def cases(only):
     yield from empirical(30_000, 500)
     yield grid(1_000_000)
     yield function(10_000)
+    # No code was tuned to the shapes from here on.
+    yield from empirical(90_000, 150)

@@ -128,3 +128,7 @@ def cases(only):
     yield value_of_test(1_000, 2, 2, 2)
     yield value_of_test(5_000_000, 2, 2, 2)
     yield value_of_test(1_000_000, 6, 5, 4)
+    # No code was tuned to the shapes from here on.
+    yield labels_by_costs(300_000, 45, "Array")
+    yield sets(250_000, 33, 5, "Array")
+    yield value_of_test(2_000_000, 3, 4, 3)

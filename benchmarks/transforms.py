@@ -112,3 +112,5 @@ def cases(only):
     ):
         yield from chains(*shape)
     yield estimation()
+    # No code was tuned to the shapes from here on.
+    yield from chains(600_000, 27, "Array")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from polars_utility._engine.batch import nulled
 from polars_utility._engine.expressions import single
 from polars_utility._engine.label_codes import as_printed
 from polars_utility.errors import SpecificationError
+from polars_utility.evaluation.counts import count_of
 from polars_utility.evaluation.frames import (
     OWN,
     Frame,
@@ -38,6 +40,8 @@ from polars_utility.tables.table import TableLike, as_table
 
 # Unlike `len`, a sum of these may pass 2^32.
 _ONCE = pl.lit(1, pl.Int64).alias("amount")
+# Up to so many combinations of labels, a pass for each is quicker than calling Python.
+_MOST_COMPARED = 16
 
 
 def confusion(
@@ -143,6 +147,19 @@ def _totals(rows: pl.LazyFrame) -> pl.DataFrame:
         return rows.group_by(pl.exclude("amount")).agg(pl.sum("amount")).collect()
     if not all(dtype in (pl.Enum, pl.Boolean, *SMALL_INTEGERS) for dtype in schema.dtypes()):
         return _totals(rows.with_columns(_ONCE))
+    labels = [_possible(dtype) for dtype in schema.dtypes()]
+    if 0 < math.prod(map(len, labels)) <= _MOST_COMPARED:
+        cases = pl.DataFrame(list(itertools.product(*labels)), schema, orient="row")
+        matches = (
+            pl.all_horizontal(
+                pl.col(name).eq_missing(pl.lit(v, schema[name])) for name, v in case.items()
+            )
+            for case in cases.to_dicts()
+        )
+        counts = rows.select(count_of(match).alias(str(i)) for i, match in enumerate(matches))
+        return cases.with_columns(amount=pl.Series(counts.collect().row(0))).filter(
+            pl.col("amount") > 0
+        )
     integers = rows.with_columns(cs.enum().to_physical(), cs.boolean().cast(pl.UInt8))
     counted = pl.Schema({**integers.collect_schema(), "amount": pl.Int64()})
     batches = integers.map_batches(
@@ -152,6 +169,13 @@ def _totals(rows: pl.LazyFrame) -> pl.DataFrame:
         pl.col(name).cat.to(dtype) if dtype == pl.Enum else pl.col(name).cast(dtype)
         for name, dtype in schema.items()
     )
+
+
+def _possible(dtype: Any) -> list[Any]:
+    """All values of a type that has few; none for any other."""
+    if dtype == pl.Enum:
+        return [*dtype.categories, None]
+    return [False, True, None] if dtype == pl.Boolean else []
 
 
 def _counts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from polars_utility._engine.lanes import Array
 from polars_utility.evaluation.inputs import Inputs, LabelColumn
 
 
-def _count(rows: pl.Expr) -> pl.Expr:
+def count_of(rows: pl.Expr) -> pl.Expr:
     """A sum of Booleans would wrap at 2^32 rows, and a cast is slower than this."""
     return pl.when(rows).then(pl.lit(1, pl.UInt8)).otherwise(pl.lit(0, pl.UInt8)).sum()
 
@@ -49,7 +49,7 @@ class Comparisons:
         rows.append(
             pl.any_horizontal(c.expression.is_null() for c in self._columns if c.null == c.size - 1)
         )
-        sums = [_count(chosen).alias(str(i)) for i, chosen in enumerate(rows)]
+        sums = [count_of(chosen).alias(str(i)) for i, chosen in enumerate(rows)]
         for i, (column, known) in enumerate(zip(self._columns, self._known, strict=True)):
             if not column.is_closed:
                 low, high = _suspects(column, list(known))

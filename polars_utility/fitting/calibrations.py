@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_utility._engine.expressions import Columns
+from polars_utility._engine.expressions import Columns, single
 from polars_utility.errors import Advice, InvalidDataError, SpecificationError, UtilityError
-from polars_utility.evaluation.frames import Frame, Keys
+from polars_utility.evaluation.frames import Frame, Keys, key_names
 from polars_utility.fitting.groups import group_maps
 from polars_utility.fitting.maps import fit_map
 from polars_utility.fitting.rows import (
@@ -104,6 +104,10 @@ def fit_for(
 ) -> Calibration:
     """`fit_calibration`, where `labels` may be the outcomes of a table."""
     require_method(method)
+    for key in {*key_names(by)} & {*single(actual, "actual").meta.root_names()}:
+        raise SpecificationError(
+            f"{key!r} gives the actual outcome, which new rows will not have. Take it out of by=."
+        )
     reader = read_log_scores(logits)
     try:
         rows = read_rows(

@@ -55,3 +55,15 @@ def test_counts_of_many_rows_agree_with_a_loop(labels, narrow):
     counts = Counter(map(tuple, picks.T))
     wanted = [[counts[g, y, d] for d in range(3)] for g in (2, 0, 1) for y in range(2)]
     assert result.drop("g", "actual").to_numpy().tolist() == wanted
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Enum(["false", "true"])])
+def test_few_closed_labels_are_counted_as_text_is(dtype):
+    flags = np.random.default_rng(0).choice([False, True, None], (2, 500)).tolist()
+    log = pl.DataFrame(dict(zip(["decision", "y"], flags, strict=True)))
+    texts, table = log.cast(pl.String), pu.Utility.identity([False, True])
+    typed = log if dtype == pl.Boolean else texts.cast(dtype)
+    counts = pu.confusion(typed, table, actual="y", abstain_as=None)
+    assert counts.equals(pu.confusion(texts, table, actual="y", abstain_as=None))
+    assert counts["abstain"].sum() == log.drop_nulls("y")["decision"].null_count()
+    assert pu.confusion(typed.clear(), table, actual="y")["true"].to_list() == [0, 0]

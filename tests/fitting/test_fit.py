@@ -320,3 +320,9 @@ def test_logits_given_as_probabilities_point_to_the_option():
 def test_an_impossible_fit_says_why(change, options, message):
     with pytest.raises(pu.UtilityError, match=message):
         fit(change(overconfident(50, 2)[0]), **options)
+
+
+def test_the_outcome_is_no_key():
+    rows = pl.DataFrame({"p_1": [0.2, 0.8] * 50, "y": [0, 1, 1, 0] * 25})
+    with pytest.raises(pu.SpecificationError, match="Take it out of by="):
+        pu.fit_calibration(rows, probabilities="p_1", actual="y", by="y")
