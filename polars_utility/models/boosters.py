@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -155,20 +156,32 @@ class XGBoost(Booster):
         self._categories: Categories = {i: None for i, kind in enumerate(kinds) if kind == "c"}
         reads_polars = config["version"][0] >= 3
         self.needs_pandas = bool(self._categories) or (self.named and not reads_polars)
+        self._doubtful: dict[int, list[bytes]] = {}
         if self._categories and hasattr(native, "get_categories"):
             recorded = native.get_categories(export_to_arrow=True).to_arrow()
-            self._categories |= {i: v.to_pylist() for i, (_, v) in enumerate(recorded) if v}
+            for i, values in ((i, v) for i, (_, v) in enumerate(recorded) if v):
+                texts = values.view("binary").to_pylist() if values.type == "string" else []
+                if all(map(bytes.isascii, texts)):
+                    self._categories[i] = values.to_pylist()
+                else:
+                    self._doubtful[i] = texts
 
     def categories(self, columns: Sequence[pl.Field]) -> Categories:
         found = dict(self._categories)
         for i in (i for i, values in self._categories.items() if values is None):
             name, dtype = columns[i].name, columns[i].dtype
-            if not isinstance(dtype, pl.Enum):
+            given = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
+            record = self._doubtful.get(i)
+            if given is None or (record and record not in _possible_records(given)):
+                problem = "does not record its values"
+                if record:
+                    shown = listed(value.decode(errors="replace") for value in record)
+                    problem = f"XGBoost may garble values that are not ASCII: it has {shown}"
                 raise BindingError(
-                    f"The model takes {name!r} as a category, and does not record its values. "
+                    f"The model takes {name!r} as a category, and {problem}. "
                     "Cast it to an Enum that lists them in the order that they had in training."
                 )
-            found[i] = dtype.categories.to_list()
+            found[i] = given
         return found
 
     def probabilities(self, features: Any) -> Any:
@@ -189,6 +202,12 @@ class XGBoost(Booster):
 
         about = {"feature_names": self.model.feature_names, "enable_categorical": True}
         return xgboost.DMatrix(features, feature_types=self.model.feature_types, **about)
+
+
+def _possible_records(values: Sequence[str]) -> list[list[bytes]]:
+    """From pandas, XGBoost cuts the joined bytes of the values by their lengths in characters."""
+    joined, ends = "".join(values).encode(), itertools.accumulate(map(len, values), initial=0)
+    return [[v.encode() for v in values], [joined[a:b] for a, b in itertools.pairwise(ends)]]
 
 
 class CatBoost(Booster):

@@ -214,6 +214,23 @@ def test_xgboost_without_a_record_of_its_categories():
     close(scores(booster, served)["1"], booster.predict(matrix))
 
 
+@pytest.mark.skipif(not hasattr(xgboost.Booster, "get_categories"), reason="It has no record.")
+@pytest.mark.parametrize("names", [["Zürich", "Bern", "Zug"], ["東京", "大阪", "京都"]])
+def test_xgboost_garbles_its_record_of_categories_that_are_not_ascii(names):
+    train = TRAIN.assign(purpose=TRAIN.purpose.cat.rename_categories(names))
+    model = extreme().fit(train, Y)
+    served = SERVED.with_columns(purpose=pl.Series(train.purpose.tolist()))
+    for dtype in pl.String, pl.Enum(names[::-1]):
+        with pytest.raises(pu.BindingError, match=r"not ASCII.*Cast it to an Enum"):
+            scores(model, served.cast({"purpose": dtype}))
+    served = served.cast({"purpose": pl.Enum(names)})
+    close(scores(model, served), model.predict_proba(train))
+    close(scores(model.get_booster(), served), model.predict_proba(train))
+    train = served.select("purpose", "children")
+    model = extreme().fit(train, Y)
+    close(scores(model, train, library="polars"), model.predict_proba(train))
+
+
 @pytest.mark.parametrize("make", [light, extreme])
 def test_types_and_names_that_do_not_match(make):
     model = make().fit(TRAIN.assign(branch=RAW.branch.astype(str).astype("category")), Y)
