@@ -20,7 +20,7 @@ from polars_utility.errors import Advice, FileError, UtilityError
 from polars_utility.labels import Lookup, listed
 from polars_utility.tables import grids
 from polars_utility.tables.cells import Cells, cell_name, check_size
-from polars_utility.tables.frames import Sheet, from_sheet
+from polars_utility.tables.frames import Sheet, could_start_with_row_numbers, from_sheet
 from polars_utility.tables.headers import Unit, names_actions
 from polars_utility.tables.values import as_text, typed_column
 from polars_utility.text import delimited, storage
@@ -70,11 +70,11 @@ def read(
         raise FileError(f"It is not valid {kind[1:]}: {error}.") from None
     cells = as_table(found)
     if kind == ".json" and found.is_wide and not found.titles:
-        _refuse_pandas_columns(text, cells)
+        _refuse_pandas_layouts(text, found, cells)
     return cells, parameters
 
 
-def _refuse_pandas_columns(text: str, cells: Cells) -> None:
+def _refuse_pandas_layouts(text: str, sheet: Sheet, cells: Cells) -> None:
     """`to_json` nests a frame by its columns. With unlike labels, that fails when it is bound."""
     as_pandas_writes = '":{' in text and '": ' not in text
     if as_pandas_writes and Lookup(cells.outcomes).permutation(cells.actions):
@@ -82,6 +82,12 @@ def _refuse_pandas_columns(text: str, cells: Cells) -> None:
             "Both sides have the same labels, and the file is spaced as pandas' to_json writes "
             "it, with the columns first. So the first keys could be outcomes or actions. Add the "
             'entry "rows": "outcomes" or "rows": "actions" to say what the first keys are.'
+        )
+    if as_pandas_writes and could_start_with_row_numbers(sheet):
+        raise FileError(
+            f"The first keys could be outcomes, or pandas' row numbers before the labels in "
+            f'{sheet.headers[1]!r}. If they are outcomes, add the entry "rows": "outcomes". '
+            'Otherwise write the file with orient="records".'
         )
 
 

@@ -101,7 +101,24 @@ def _labels_first(sheet: Sheet) -> Sheet:
     numbered = len(headers) > 2 and not headers[0].strip() and _counts_rows(sheet.columns[0])
     if numbered and (exact or _heads_labels(sheet)):
         return _labels_first(sheet.only(everything[1:]))
+    if could_start_with_row_numbers(sheet):
+        raise FileError(
+            f"The first column could be outcomes, or row numbers before the labels in "
+            f"{headers[1]!r}. If it holds the outcomes, head it 'outcome'. Otherwise remove it, "
+            "as index=False does in pandas."
+        )
     return sheet.only([exact[0], *(i for i in everything if i != exact[0])]) if exact else sheet
+
+
+def could_start_with_row_numbers(sheet: Sheet) -> bool:
+    """Whether the second column could be the labels, with two actions or more after it."""
+    if len(sheet.headers) < 4 or sheet.headers[0].strip() or not _counts_rows(sheet.columns[0]):
+        return False
+    tops, second = sheet.headers[1:], sheet.columns[1]
+    if are_numbers(pl.Series(tops[:1])).all() or wording.marked(tops):
+        return False
+    numbers = plain(second).cast(pl.String).cast(pl.Float64, strict=False)
+    return _counts_rows(numbers.sort()) or not holds_values(second)
 
 
 def _heads_labels(sheet: Sheet) -> bool:
@@ -110,11 +127,13 @@ def _heads_labels(sheet: Sheet) -> bool:
     if sides[0] is None or sides.count(sides[0]) > 1:
         return False
     one_word = sheet.headers[1].strip().isalpha() and sheet.headers[1].lower() != "true"
-    return (sides[0] == "outcome" and one_word) or not holds_values(sheet.columns[1])
+    # Before a single other column, a word such as "target" is one of two actions.
+    is_outcome = sides[0] == "outcome" and one_word and len(sides) > 2
+    return is_outcome or not holds_values(sheet.columns[1])
 
 
 def _counts_rows(column: pl.Series) -> bool:
-    found = plain(column).cast(pl.String).cast(pl.Int64, strict=False).to_list()
+    found = plain(column).cast(pl.String).cast(pl.Float64, strict=False).to_list()
     return found in (list(range(len(found))), list(range(1, len(found) + 1)))
 
 

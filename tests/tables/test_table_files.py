@@ -368,6 +368,28 @@ def test_pandas_nests_by_columns_so_its_json_must_say_which_side_is_first(read, 
         assert read(f'{{"rows": "{first}",{written[1:]}', "json")["bad", "ok"] == 9
 
 
+@pytest.mark.parametrize("name", ["is_fraud", "index", "predicted"])
+@pytest.mark.parametrize("labels", [[0, 1], [1, 0], [1.0, 2.0], ["ok", "bad"]])
+def test_labels_after_row_numbers_are_no_action(read, name, labels):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({name: labels, "pass": [0, 9], "flag": [5, 0]})
+    with pytest.raises(pu.FileError, match="row numbers before the labels"):
+        read(frame.to_json(orient="index"), "json")
+    if (name, labels[0]) != ("predicted", "ok"):
+        with pytest.raises(pu.FileError, match="row numbers before the labels"):
+            read(frame.to_csv())
+    assert read(frame.to_csv(index_label="outcome")).actions == (name, "pass", "flag")
+
+
+@pytest.mark.parametrize("header", [",0,1,2", ",pred_0,pred_1,pred_2", ",target,skip"])
+def test_values_that_count_up_are_not_taken_for_labels(read, header):
+    size = header.count(",")
+    rows = [",".join(map(str, [i, *(abs(i - j) for j in range(size))])) for i in range(size)]
+    table = read("\n".join([header, *rows]))
+    assert len(table.actions) == size
+    assert table[1, table.actions[0]] == 1
+
+
 @pytest.mark.parametrize("how", ["sum", "mean"])
 @pytest.mark.parametrize("name", ["All", "Gesamt"])
 def test_the_margins_of_a_pivot_table_are_no_action(read, how, name):
