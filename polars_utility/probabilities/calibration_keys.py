@@ -19,6 +19,7 @@ from polars_utility.probabilities.calibration import Calibration
 from polars_utility.probabilities.chain import Extra
 
 _WHOLE = re.compile(r"^(-?[0-9]+)\.0$")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _STORED = {str: pl.String(), int: pl.Int64(), bool: pl.Boolean()}
 
 
@@ -51,6 +52,11 @@ def _core(key: Label) -> str:
     return _plain(text(key).strip(" ")).lstrip("0").lower()
 
 
+def _shape(key: Label) -> str:
+    """A pattern for SQL's LIKE, in which each digit is free."""
+    return re.sub("[0-9]", "_", text(key).lower())
+
+
 class KeyColumn:
     """The keys that one column had in the fit. They are numbered from 1, and match as labels do."""
 
@@ -59,6 +65,9 @@ class KeyColumn:
         self._lookup, self._kind = Lookup(self.keys), type(self.keys[0])
         self.by_core = {_core(key): key for key in self.keys if isinstance(key, str)}
         self._spelled_as = type(from_texts(list(map(_plain, self.keys)))[0])
+        # A date that is written in another way, as with a time after it, is no new group.
+        are_dates = all(_DATE.match(text(key)) for key in self.keys)
+        self.date_shapes = sorted(set(map(_shape, self.keys))) if are_dates else []
 
     def find(self, key: Label) -> int:
         """The number of a key, or 0."""
@@ -90,6 +99,12 @@ class KeyColumn:
                     f"The key {value!r} in {self.name!r} is not the calibration's group {near!r}, "
                     "but may be meant for it. Write the keys as in the fit; or for the overall "
                     "fit, make the key null."
+                )
+            if self.date_shapes and _shape(value) not in self.date_shapes:
+                raise BindingError(
+                    f"The calibration's groups in {self.name!r} are dates such as "
+                    f"{self.keys[0]!r}, but here it has {value!r}. Write the keys as in the fit; "
+                    "or for the overall fit, make the key null."
                 )
             if type(value) is self._kind:
                 return 0

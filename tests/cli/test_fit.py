@@ -299,3 +299,14 @@ def test_no_promise_is_made_that_the_target_priors_would_break(promise):
     assert "such as recall" in refusal(f"{line} {promise}")
     run(f"{line} --recall bad:flag=0.9")
     assert (on_new_rows().filter(y="bad")["decision"] == "flag").mean() >= 0.9
+
+
+def test_a_date_key_may_be_missing_but_not_written_in_another_way():
+    labelled(3000, 0).with_columns(day=pl.date(2026, 1, pl.col("shop") + 1)).write_csv("in.csv")
+    run(f"{FIT} --method platt --by day")
+    line = "decide new.csv --policy policy.toml -o out.parquet"
+    write("new.csv", "p_bad,day\n0.9,NA\n0.01,2026-05-01\n")
+    run(line)
+    assert pl.read_parquet("out.parquet")["decision"].to_list() == ["flag", "pass"]
+    write("new.csv", "p_bad,day\n0.9,1/1/2026\n")
+    assert "are dates such as" in refusal(line)

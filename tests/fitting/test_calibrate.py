@@ -135,6 +135,7 @@ def by_key(keys):
         ([1, 2], ["1", "2.0", "3"], [1, 2, 0]),
         (["1", "2"], [1, 2, 3], [1, 2, 0]),
         (["1", "2.0"], ["1.0", "2", "03"], [1, 2, 0]),
+        (["2026-01-01", "2026-02-01"], ["2026-02-01", "2026-03-01", None], [2, 0, 0]),
     ],
 )
 def test_keys_match_as_labels_do(select, keys, given, wanted):
@@ -156,6 +157,17 @@ def test_a_key_that_is_nearly_a_groups_is_not_taken_for_an_unseen_one(keys, give
         frame.select(policy.decide())
     with pytest.raises(pu.BindingError, match="may be meant for it"):
         policy.decide_one(frame.row(0, named=True))
+    assert duckdb.sql(f"SELECT {policy.to_sql()} FROM frame").fetchall() == [(None,), (0,)]
+
+
+@pytest.mark.parametrize(
+    "time, given", [("", "2026-01-01T00:00:00.000"), ("", "1/1/2026"), (" 00:00", "2026-01-01")]
+)
+def test_a_date_in_another_form_is_not_taken_for_an_unseen_group(time, given):
+    policy = by_key([f"2026-01-01{time}", f"2026-02-01{time}"])
+    frame = pl.DataFrame({"score": 0.5, "k": [given, None]})
+    with pytest.raises(pu.BindingError, match="are dates such as"):
+        frame.select(policy.decide())
     assert duckdb.sql(f"SELECT {policy.to_sql()} FROM frame").fetchall() == [(None,), (0,)]
 
 

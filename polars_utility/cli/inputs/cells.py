@@ -69,6 +69,8 @@ class Cells:
                     values = _labels(name, kind)
                 elif kind in ("int", "bool"):
                     values = _typed_keys(name, kind == "bool")
+                elif isinstance(kind, KeyColumn) and kind.date_shapes:
+                    values = _labels(name, ())  # "NA" can name a region, but not a day.
                 else:
                     values = column(name).str.strip_chars().replace("", None)
                     if isinstance(kind, KeyColumn) and source.reading.types.get(name) != "text":

@@ -250,6 +250,9 @@ class Probabilities:
         if keys.by_core:
             core, cores = f"TRIM(LEADING '0' FROM TRIM({lowered}))", map(writer.text, keys.by_core)
             otherwise = f"CASE WHEN {core} IN ({', '.join(cores)}) THEN -1 ELSE 0 END"
+        if keys.date_shapes:
+            unlike = [f"{lowered} NOT LIKE {writer.text(shape)}" for shape in keys.date_shapes]
+            otherwise = f"CASE WHEN {' AND '.join(unlike)} THEN -1 ELSE {otherwise} END"
         if respelled:
             otherwise = f"CASE {lowered} {' '.join(respelled)} ELSE {otherwise} END"
         exact = [f"WHEN {column} = {writer.label(key)} THEN {i}" for i, key in numbered]
