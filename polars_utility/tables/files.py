@@ -93,10 +93,15 @@ def _refuse_pandas_layouts(text: str, sheet: Sheet, cells: Cells) -> None:
 
 def _from_workbook(content: bytes, name: str | None, as_table: Callable[[Sheet], Cells]) -> Cells:
     tables, errors = {}, []
-    for title, cells in _worksheets(content, name).items():
+    for title, (cells, hidden) in _worksheets(content, name).items():
         width = max(map(len, cells), default=0)
         rows = [[*map(as_text, row), *[""] * (width - len(row))] for row in cells]
         try:
+            if hidden:
+                raise FileError(
+                    f"The cell {hidden[0]} of the sheet {title!r} is in a hidden row or column, "
+                    "which may or may not belong to the table. Show it, or delete it."
+                )
             sheet = grids.from_grid(rows, cells, typed_column)
             tables[title] = as_table(replace(sheet, titles=[title, *sheet.titles]))
         except UtilityError as error:
@@ -113,24 +118,31 @@ def _from_workbook(content: bytes, name: str | None, as_table: Callable[[Sheet],
     return tables.popitem()[1]
 
 
-def _worksheets(content: bytes, name: str | None) -> dict[str, list[list[Any]]]:
-    """The cells of the named sheet, or of every visible one."""
+def _worksheets(content: bytes, name: str | None) -> dict[str, tuple[list[list[Any]], list[str]]]:
+    """The cells of the named sheet, or of every visible one, and the places of hidden values."""
     try:
         import openpyxl
     except ImportError:
         raise FileError('Reading xlsx needs: pip install "polars-utility[excel]"') from None
     found = {}
     try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
         for sheet in book.worksheets:
             if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # The size that a file states may be wrong.
-                found[sheet.title] = [list(row) for row in sheet.iter_rows(values_only=True)]
+                found[sheet.title] = list(map(list, sheet.values)), _hidden(sheet)
     except Exception as error:  # A damaged workbook raises whatever zipfile or the XML parser do.
         raise FileError(f"It is not valid xlsx: {error}.") from None
     if name is not None and not found:
         raise FileError(f"It has no sheet {name!r}, only {listed(book.sheetnames)}.")
     return found
+
+
+def _hidden(sheet: Any) -> list[str]:
+    rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
+    spans = (column for column in sheet.column_dimensions.values() if column.hidden)
+    columns = {number for span in spans for number in range(span.min, span.max + 1)}
+    filled = (cell for row in sheet.rows for cell in row if cell.value is not None)
+    return [cell.coordinate for cell in filled if cell.row in rows or cell.column in columns]
 
 
 def _json(text: str) -> Any:

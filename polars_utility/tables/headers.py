@@ -44,6 +44,7 @@ _MARKS: dict[Side, str] = {
 _DOWN = r"[↓⬇▼⇓]|(?i:\((?:rows?|down)\))"
 _ACROSS = r"[→➡►▶⇒]|->|(?i:\((?:col(?:umn)?s?|across)\))"
 _SUMMARIES = ("total", "totals", "grand total", "sum")
+_DERIVED = ("average", "avg", "mean", "difference", "diff")
 _ABOUT_ROWS = (
     "id",
     "#",
@@ -125,7 +126,10 @@ def _singular(label: str) -> str:
 def check_labels(rows: Sequence[str], columns: Sequence[str]) -> None:
     """Refuse a row or a column that would pass for an outcome or an action, and get chosen."""
     found = [label for label in [*rows, *columns] if label.lower() in _SUMMARIES]
-    if found := found or [label for label in columns if _singular(label) in _ABOUT_ROWS]:
+    found += [label for label in columns if _singular(label) in _ABOUT_ROWS]
+    # "Average" can be a grade, which then stands on both sides.
+    found += [label for label in columns if label.lower() in _DERIVED and label not in rows]
+    if found:
         raise FileError(not_a_label(found[0]))
 
 

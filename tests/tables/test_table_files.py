@@ -272,6 +272,26 @@ def test_numeric_labels_and_formulas_bind(read):
     assert one(pu.decide(["p_0", "p_1"], table), p_0=0.9, p_1=0.1, amount=100) == 1
 
 
+@pytest.mark.parametrize("side, place", [("column", "D"), ("row", 4)])
+def test_hidden_cells_are_neither_read_nor_passed_over(tmp_path, side, place):
+    book, path = openpyxl.Workbook(), tmp_path / "table.xlsx"
+    for row in [
+        ["outcome", "pass", "flag", "old"],
+        ["ok", 0, 1, 2],
+        ["bad", 9, 0, 2],
+        ["x", 1, 1, 1],
+    ]:
+        book.active.append(row)
+    for hidden in False, True:
+        getattr(book.active, f"{side}_dimensions")[place].hidden = hidden
+        book.save(path)
+        if hidden:
+            with pytest.raises(pu.FileError, match=r"(D1|A4) of the sheet 'Sheet' is in a hidden"):
+                pu.Cost.read(path)
+        else:
+            assert pu.Cost.read(path)["x", "old"] == 1
+
+
 def test_workbooks(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "table.xlsx"
     for row in [
@@ -404,7 +424,7 @@ def test_the_margins_of_a_pivot_table_are_no_action(read, how, name):
     )
 
 
-@pytest.mark.parametrize("name", ["weight", "Counts", "class_weight", "priors"])
+@pytest.mark.parametrize("name", ["weight", "Counts", "class_weight", "priors", "Average", "diff"])
 def test_a_column_about_the_outcomes_is_no_action(read, name):
     with pytest.raises(pu.FileError, match="looks like a summary or a remark"):
         read(f"outcome,pass,flag,{name}\nok,0,1,0.1\nbad,9,0,0.2")
