@@ -24,6 +24,7 @@ from polars_utility.decisions.allocation.limit import all_limits
 from polars_utility.decisions.allocation.path import Path
 from polars_utility.decisions.allocation.problem import Problem, Rows, on_groups
 from polars_utility.errors import Advice, SpecificationError
+from polars_utility.evaluation.curves.columns import fraction
 from polars_utility.evaluation.frames import (
     Frame,
     Keys,
@@ -78,7 +79,9 @@ def budget_curve(
         The keys, and `budget, total_utility, gain, marginal_value`. `gain` is over the cheapest
         decisions, and `marginal_value` is what `utilities` expect from the next unit. On logged
         data, `total_utility` and `gain` are estimates of what would have been earned, and
-        `effective_n` says how many rows they rest on. Rows with a null input are left out.
+        `effective_n` says how many rows they rest on. Rows that gain alike are then judged as if
+        served at random, so the order of the log does not matter. Rows with a null input are
+        left out.
 
     Raises:
         SpecificationError: Only some of `u`, `actual`, `logged` and `propensity` are given.
@@ -151,8 +154,25 @@ def _curves(rows: Rows, table: Table | None, robust: bool, names: list[str]) -> 
     if table is not None:
         columns.append(_effective_n(path, inverses, weights))
         _require_fit(path, table, robust)
+        _even_out_ties(spent, columns[3], [columns[1], gain, columns[4]])
     points = pl.DataFrame(dict(zip(names, columns, strict=True)))
     return as_lists(points.to_struct(), path.offsets)
+
+
+def _even_out_ties(spent: Array, rates: Array, estimates: list[Array]) -> None:
+    """Draw a straight line across each run of equal rates, as if its rows were served at random.
+
+    In row order, a log that is sorted by action or by outcome would pick the rows by those.
+    """
+    inner = np.flatnonzero((rates[1:] == rates[:-1]) & (rates[1:] > 0)) + 1
+    if not len(inner):
+        return
+    ends = np.delete(np.arange(len(rates)), inner)
+    following = np.searchsorted(ends, inner)
+    first, last = ends[following - 1], ends[following]
+    share = np.nan_to_num(fraction(spent[inner] - spent[first], spent[last] - spent[first]))
+    for values in estimates:
+        values[inner] = values[first] + share * (values[last] - values[first])
 
 
 def _effective_n(path: Path, inverses: list[pl.Series], weights: Array | None) -> Array:

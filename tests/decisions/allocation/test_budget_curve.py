@@ -140,3 +140,17 @@ def test_logs_with_integer_labels_or_no_usable_row():
     assert pu.budget_curve(log.clear(), ["0", "1"], **options)["gain"].to_list() == [0]
     assert pu.budget_curve(log.clear(2), ["0", "1"], **options)["gain"].to_list() == [0]
     assert pu.budget_curve(log.clear(), ["0", "1"], by="g", **options).is_empty()
+
+
+@pytest.mark.parametrize("order", ["action", "outcome"])
+def test_equal_rows_of_a_sorted_log_are_judged_as_if_served_at_random(order):
+    log = campaign(2000).sort(order)
+    log = log.with_columns(none=0, mail=2 + (pl.col("true_none") > 20), call=-1)
+    curves = pu.budget_curve(log, ACTIONS, prices=COSTS, by="region", **LOG)
+    for (region,), rows in log.group_by("region"):
+        mailed, alone = ((rows["action"] == a).to_numpy() for a in ("mail", "none"))
+        earned = 50 * (rows["outcome"] == "stays").to_numpy() - mailed
+        effect = earned * (mailed / 0.3 - alone / 0.5)
+        first = (rows["true_none"] > 20).to_numpy()
+        steps = np.where(np.sort(first)[::-1], effect[first].mean(), effect[~first].mean())
+        assert curves.filter(region=region)["gain"].to_list() == pytest.approx([0, *steps.cumsum()])
