@@ -23,7 +23,7 @@ from polars_utility._engine.expressions import (
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
-from polars_utility.errors import InvalidDataError
+from polars_utility.errors import BindingError, InvalidDataError
 from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio, tally
 from polars_utility.forecast import point, samples
@@ -57,6 +57,11 @@ def under_loss(prediction: Columns, loss: Loss, actual: Parameter) -> pl.Expr:
         return utilities(loss, [*fields_of(series[0]), *series[1:]])
 
     def plan(dtype: pl.Struct) -> Step:
+        if len(dtype.fields) != 1:
+            raise BindingError(
+                f"The prediction must be one column, not {[field.name for field in dtype.fields]}. "
+                "Judge each in a call of its own."
+            )
         require_numeric(dtype.fields[0].dtype, "The prediction")
         return Step(run, pl.Float64())
 

@@ -100,3 +100,13 @@ def test_the_hint_for_an_invalid_forecast_works():
         pu.reliability(frame, loss, probabilities=forecast, actual="y")
     valid = frame.filter(pu.predict(forecast, loss, strict=False).is_not_null())
     assert pu.reliability(valid, loss, probabilities=forecast, actual="y")["n"].item() == 1
+
+
+@pytest.mark.parametrize("judge", [pu.evaluate, pu.realized, pu.regret])
+def test_a_second_prediction_is_not_taken_for_the_actual_value(judge):
+    frame, loss = pl.DataFrame({"m1": [1], "m2": [2], "y": [9]}), pu.losses.linear(3, 1)
+    with pytest.raises(pu.BindingError, match="one column"):
+        frame.select(judge(pl.col("m1", "m2"), loss, actual="y"))
+    with pytest.raises(pu.BindingError, match="one column"):
+        frame.select(pu.compare("m1", loss, other="^m.$", actual="y"))
+    assert frame.select(pu.realized("^.1$", loss, actual="y")).item() == -24
