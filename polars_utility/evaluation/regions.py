@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_utility._engine.expressions import columns_read, require_numeric
 from polars_utility._engine.lanes import Array
-from polars_utility.errors import SpecificationError
+from polars_utility.errors import BindingError, SpecificationError
 from polars_utility.evaluation.frames import OWN, Frame, as_query
 from polars_utility.labels import Label, as_series, listed, text
 from polars_utility.tables.geometry import axis_outcome
@@ -26,7 +26,7 @@ def decision_regions(
 
     Args:
         frame: A DataFrame or a LazyFrame.
-        decision: Any expression that gives a decision for each row.
+        decision: Any expression that decides each row by itself, from `x`, `y` or both.
         x: The column that runs across.
         y: The column that runs up.
         resolution: The number of cells along each side of the grid.
@@ -36,7 +36,7 @@ def decision_regions(
 
     Raises:
         SpecificationError: The resolution is not from 2 to 2,000, or a column has no values.
-        BindingError: `x` or `y` is not numeric.
+        BindingError: `x` or `y` is not numeric, or the decision reads neither, or other rows.
 
     Examples:
         >>> rows = pl.DataFrame({"a": [0, 1], "b": [0, 1]})
@@ -50,6 +50,19 @@ def decision_regions(
     for name in x, y:
         require_numeric(query.select(_column(name)).collect_schema()[name], f"Column {name!r}")
     read = columns_read(schema, [decision])
+    if x not in read and y not in read:
+        raise BindingError(
+            f"The decision reads {listed(read)} and neither {x!r} nor {y!r}, so it would be the "
+            "same all over the grid. Pass an expression that computes it from them, such as "
+            "pu.decide(pu.from_model(model, features), u)."
+        )
+    if not decision.meta.is_row_separable(schema=schema):
+        raise BindingError(
+            "The decision depends on other rows, as a quantile, a rank or allocate does, and those "
+            "would be the grid's and not the frame's. Put in the number itself; for allocate, "
+            "charge its marginal_value in the table and use decide. If map_batches decides each "
+            "row by itself, give it is_elementwise=True."
+        )
     typical = (
         pl.nth(i).median() if dtype.is_numeric() else pl.nth(i).drop_nulls().mode().sort().first()
         for i, (name, dtype) in enumerate(schema.items())

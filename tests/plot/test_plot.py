@@ -142,3 +142,16 @@ def test_the_confusion_chart_shades_counts_by_row_and_money_by_size():
     assert money["total"].to_list() == ["0", "-1", "-9", "0"]
     assert money["share"].to_list() == pytest.approx([0, -1 / 9, -1, 0])
     assert "abstain" in CHARTS["confusion"]().data["decision"]
+
+
+@pytest.mark.parametrize(
+    ("decision", "message"),
+    [
+        (pl.col("y"), "neither"),
+        (pl.col("p_bad") > pl.col("p_bad").quantile(0.9), "other rows"),
+        (pu.allocate(pu.expected("p_bad", COSTS), capacity={"flag": 9}), "other rows"),
+    ],
+)
+def test_regions_refuse_a_decision_that_the_grid_cannot_show(decision, message):
+    with pytest.raises(pu.BindingError, match=message):
+        pu.decision_regions(LOG, decision, x="p_bad", y="x.y")
