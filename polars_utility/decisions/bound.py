@@ -13,7 +13,7 @@ from polars_utility._engine.chooser import NEVER_ABSTAIN, Chooser
 from polars_utility._engine.jit import Mode, as_compiled
 from polars_utility._engine.kernels.payoffs import identity, per_action
 from polars_utility._engine.stages import Pass
-from polars_utility.decisions.labelling import DecisionLabels
+from polars_utility.decisions.labelling import DecisionLabels, refusing_ids
 from polars_utility.errors import Advice, BindingError, SpecificationError, UtilityError
 from polars_utility.forecast.family import is_forecast
 from polars_utility.labels import Label, Labels, Lookup, bind_names, listed, named_by
@@ -222,4 +222,5 @@ def on_plan(plan: Plan, build: Callable[[BoundPlan, list[pl.Expr]], pl.Expr]) ->
         cells, guarded = plan.table.utilities.extras, plan.table.utilities.guarded
         if not cells:
             chains[0] = dataclasses.replace(chains[0], receiver=guarded(chains[0].receiver))
-    return on_chains(chains, cells, bind_plan, build)
+    result = on_chains(chains, cells, bind_plan, build)
+    return result if plan.table or plan.outcomes else refusing_ids(chains[0], result)

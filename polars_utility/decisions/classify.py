@@ -20,7 +20,7 @@ from polars_utility._engine.expressions import (
 )
 from polars_utility._engine.kernels.scores import largest
 from polars_utility._engine.lanes import WIDTH
-from polars_utility.decisions.labelling import DecisionLabels
+from polars_utility.decisions.labelling import DecisionLabels, refusing_ids
 from polars_utility.errors import Advice, BindingError, SpecificationError
 from polars_utility.labels import Label, named_by
 from polars_utility.probabilities.binding import (
@@ -31,7 +31,7 @@ from polars_utility.probabilities.binding import (
     refuse_any_column,
     stated,
 )
-from polars_utility.probabilities.chain import checking
+from polars_utility.probabilities.chain import chain_of, checking
 from polars_utility.probabilities.complaints import complaint
 from polars_utility.probabilities.layout import Layout
 from polars_utility.probabilities.names import says_signed
@@ -78,6 +78,11 @@ def classify(
         raise SpecificationError(f"threshold must be a finite number, not {threshold!r}.")
 
     def binding_of(layout: Layout, transformed: bool = True) -> Binding:
+        if layout.shape != "single" and layout.width == 1:
+            raise BindingError(
+                f"{layout}, so every row would get the same class. Give a score for each class; "
+                "or for one number, a plain column, as from .arr.first(), and a threshold."
+            )
         if layout.shape != "single" and threshold is not None:
             raise BindingError(f"A threshold is for one number, but {layout}. Leave it out.")
         if layout.shape == "single" and threshold is None:
@@ -121,4 +126,5 @@ def classify(
     def build(bound: tuple[Step, DecisionLabels], inputs: list[pl.Expr]) -> pl.Expr:
         return bound[1].expression(per_batch(inputs, bound[0]))
 
-    return named(planned([receiver], [], bind, build), "decision")
+    result = planned([receiver], [], bind, build)
+    return named(result if given else refusing_ids(chain_of(scores, strict), result), "decision")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import polars as pl
 
 from polars_utility._engine.batch import nulled
 from polars_utility._engine.labelling import Labeller
 from polars_utility.labels import Label, Labels, as_label, text
+from polars_utility.probabilities.binding import refuse_any_column
+from polars_utility.probabilities.chain import BoundChain, Chain, on_chains
+from polars_utility.probabilities.layout import Layout
 
 
 class DecisionLabels(Labeller):
@@ -47,3 +51,22 @@ class DecisionLabels(Labeller):
         if unusable is None or self.default_code is None:
             return nulled(codes, unusable)
         return pl.Series([self.default_code], dtype=codes.dtype).zip_with(unusable, codes)
+
+
+def refusing_ids(chain: Chain, result: pl.Expr) -> pl.Expr:
+    """The same result, for a step that takes its labels from the names of a chain's columns.
+
+    A transform makes any row sum to 1, so no later check can notice an id among the scores.
+    """
+    while chain.earlier:
+        chain = chain.earlier
+    selects = any(item.meta.has_multiple_outputs() for item in chain.receiver.meta.pop())
+    if chain.labelled or not (chain.transforms and selects):
+        return result
+
+    def check(chains: Sequence[Chain], dtypes: Sequence[pl.Struct]) -> None:
+        bound = BoundChain(chains[0], Layout(dtypes[0]))
+        if bound.last.bound is None:
+            refuse_any_column(chain.receiver, bound.first, "outcomes")
+
+    return on_chains([chain], [], check, lambda *_: result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_utility._engine.batch import Batch, fields_of, table_of
-from polars_utility._engine.expressions import Columns, gathered
+from polars_utility._engine.expressions import Columns, gathered, takes_any_column
 from polars_utility._engine.jit import compiled, inlined
 from polars_utility._engine.kernels.rows import copy_range, number
 from polars_utility._engine.lanes import WIDTH, Array, Lanes, bits, doubles, fetch, where
@@ -23,6 +24,7 @@ _POSITIONS = np.arange(float(WIDTH))
 
 def several(columns: Columns, what: str) -> pl.Expr:
     """The columns gathered. One plain column is refused, since it is likely to be long data."""
+    receiver = gathered(columns)
 
     def check(numbers: pl.Expr, dtype: Any) -> pl.Expr:
         first, *others = dtype.fields
@@ -36,9 +38,17 @@ def several(columns: Columns, what: str) -> pl.Expr:
                     "certain, use pu.forecast.point.",
                 ),
             )
+        schema = {field.name: field.dtype for field in dtype.fields}
+        families = {re.split(r"[_\d]", name)[0] for name in schema}
+        # Quantiles and weights are counted against their partners, which shows a stranger.
+        if what == "samples" and len(families) > 1 and takes_any_column(receiver, schema):
+            raise BindingError(
+                "The selector takes columns whatever their names, so an id or the actual value "
+                f"would become one of the {what}: {Layout(dtype)}. Name the columns."
+            )
         return numbers
 
-    return gathered(columns).pipe_with_dtype(check)
+    return receiver.pipe_with_dtype(check)
 
 
 def in_every_row(numbers: Sequence[float], name: str) -> pl.Expr:

@@ -30,10 +30,11 @@ from polars_utility._engine.lanes import (
     where,
 )
 from polars_utility.decisions.allocation.heap import Heap, arrange, sink
+from polars_utility.decisions.labelling import refusing_ids
 from polars_utility.decisions.sets.lists import LabelLists
 from polars_utility.errors import Advice, SpecificationError
 from polars_utility.probabilities.binding import Outcomes, bind_without_table, stated
-from polars_utility.probabilities.chain import checking
+from polars_utility.probabilities.chain import chain_of, checking
 from polars_utility.probabilities.complaints import complaint
 from polars_utility.probabilities.layout import Layout
 
@@ -93,8 +94,9 @@ def decide_set(
 
         return Step(run, lists.dtype)
 
-    probabilities = checking(probabilities, lambda layout: bind_without_table(layout, given))
-    return named(rowwise(probabilities, plan), "decision")
+    chain = chain_of(probabilities, strict)
+    result = rowwise(checking(probabilities, lambda last: bind_without_table(last, given)), plan)
+    return named(result if given else refusing_ids(chain, result), "decision")
 
 
 def _as_worth(worth: Iterable[float]) -> Array:

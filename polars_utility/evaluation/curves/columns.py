@@ -38,6 +38,8 @@ def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr]
     given: Any = probability if several else [probability]
     columns = [trusted(single(column, "probability")) for column in given]
     names = as_query(frame).select(columns).collect_schema().names()
+    if len(names) != len(columns):
+        raise BindingError(f"Each model must be one column. List their names, as in {names}.")
     return dict(zip(names, columns, strict=True)), several
 
 
