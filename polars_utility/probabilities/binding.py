@@ -28,7 +28,7 @@ from polars_utility.labels import (
     text,
 )
 from polars_utility.probabilities.layout import Bound, Layout
-from polars_utility.probabilities.names import says_another_class
+from polars_utility.probabilities.names import says_another_class, says_no_score
 
 Outcomes: TypeAlias = Label | Iterable[Any] | None
 
@@ -100,6 +100,11 @@ def bind(layout: Layout, labels: Labels, given: Labels | None) -> Binding:
                 f"The stated outcomes {listed(given)} must list each of {listed(labels)} once, "
                 "in the order of the columns."
             )
+        if by_name is None and layout.names and _sorted_as_text(layout.names):
+            raise BindingError(
+                f"The stated outcomes could follow the columns or their numbers, since {layout}. "
+                "Give the columns in the order of their numbers, or rename them after the outcomes."
+            )
         if by_name not in (None, order):
             raise BindingError(
                 f"The stated order {listed(given)} contradicts the names, since {layout}. "
@@ -114,6 +119,12 @@ def bind(layout: Layout, labels: Labels, given: Labels | None) -> Binding:
         say = f"{'Or pass' if rename else 'Pass'} outcomes=[...] to say what each stands for."
         raise BindingError(f"{mismatch}.{rename}", Advice("list_outcomes", say))
     return Binding(layout, labels, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _sorted_as_text(names: Sequence[str]) -> bool:
+    """Whether numbered names run 0, 1, 10, 2, as an alphabetical sort leaves them."""
+    found = (bind_names(names, range(first, first + len(names))) for first in (0, 1))
+    return list(names) == sorted(names) and any(order and order != sorted(order) for order in found)
 
 
 def refuse_misleading(result: Layout) -> None:
@@ -145,14 +156,16 @@ def refuse_any_column(receiver: pl.Expr, layout: Layout, what: str) -> None:
     """Where the names become the labels, a selector such as `pl.all()` would make one of an id."""
     if layout.shape != "columns" or layout.names is None:
         return
-    if len({name.partition("_")[0] for name in layout.names}) == 1:
-        return  # They are of one family, as `score_a` and `score_b` are.
     schema = {name: layout.dtype(i) for i, name in enumerate(layout.names)}
-    if takes_any_column(receiver, schema):
+    if len({name.partition("_")[0] for name in schema}) == 1:
+        return  # They are of one family, as `score_a` and `score_b` are.
+    # A model's scores have one type. Utilities are made by hand, and look like any amount.
+    alike = len(set(schema.values())) == 1 and not any(map(says_no_score, schema))
+    if not (alike and what == "outcomes") and takes_any_column(receiver, schema):
         raise BindingError(
-            f"The selector takes columns whatever their names, so an id or a key would become one "
+            f"The selector takes columns whatever their names, so an id or a key could become one "
             f"of the {what}: {layout}.",
-            Advice("name_columns", f"Name the columns, or confirm them with {what}=[...]."),
+            Advice("name_columns", "Give the columns as a list of names."),
         )
 
 

@@ -12,7 +12,7 @@ from polars_utility._engine.batch import Batch, matrix_as_slots, output, struct_
 from polars_utility._engine.expressions import Columns, Step, per_batch
 from polars_utility._engine.stages import Pass
 from polars_utility.errors import UtilityError
-from polars_utility.probabilities.binding import refuse_misleading
+from polars_utility.probabilities.binding import refuse_any_column, refuse_misleading
 from polars_utility.probabilities.chain import (
     BoundChain,
     Chain,
@@ -41,6 +41,8 @@ def _as_column(chain: Chain, strict: bool, stands_alone: bool) -> pl.Expr:
         bound = BoundChain(chains[0], Layout(dtypes[0]))
         if stands_alone:
             refuse_misleading(bound.last)
+            if bound.last.bound is None:
+                refuse_any_column(chain.receiver, bound.first, "outcomes")
         return Step(lambda series: _run(bound, series, strict), _dtype(bound.last), bound.last.name)
 
     return on_chains([chain], [], bind, lambda step, inputs: per_batch(inputs, step))

@@ -13,6 +13,7 @@ _OF_THE_WINNER = {
     "confidence", "conf", "certainty", "max", "maximum", "maxprob", "pmax", "top", "best",
     "highest", "winner", "winning",
 }  # fmt: skip
+_ABOUT_A_ROW = {"id", "key", "index", "row", "y", "target", "actual", "truth", "weight", "amount"}
 _UNSCALED = {"margin", "raw", "decision", "distance"}
 _PREDICTED = {"prediction", "predicted", "pred"}
 
@@ -41,6 +42,10 @@ def says_signed(name: str) -> bool:
     logit = says_logit(name) and not says_log_probability(name)
     signed = words & {"margin", "signed", "discriminant"} or {"decision", "function"} <= words
     return bool(logit or (signed and not words & _PROBABILITY))
+
+
+def says_no_score(name: str) -> bool:
+    return bool(_words(name) & _ABOUT_A_ROW)
 
 
 def as_probability(name: str) -> str:

@@ -227,10 +227,10 @@ def test_one_number_is_classified_only_where_it_is_known_to_part():
 def test_a_selector_that_takes_any_column_makes_no_label_of_an_id(selector):
     rows = pl.DataFrame({"id": [7, 8], "skip": [0.0, 0.0], "call": [5.0, 9.0]})
     one_call = {"capacity": {"call": 1}}
-    for step in pu.classify(selector), pu.allocate(selector, **one_call):
-        with pytest.raises(pu.BindingError, match="an id or a key would become"):
+    for step in pu.classify(selector), pu.allocate(selector, **one_call), pu.from_logits(selector):
+        with pytest.raises(pu.BindingError, match="an id or a key could become"):
             rows.select(step)
-    with pytest.raises(pu.BindingError, match="an id or a key would become"):
+    with pytest.raises(pu.BindingError, match="an id or a key could become"):
         rows.select(pu.allocate(selector, **one_call).over(pl.col("id") > 0))
     for named in ["skip", "call"], pl.col("skip", "call"), pl.col("^(skip|call)$"):
         assert values(rows, pu.allocate(named, **one_call)) == ["skip", "call"]
@@ -255,6 +255,15 @@ def test_a_result_that_a_later_step_would_misread_is_not_stored(column, outcomes
     policy = pu.Policy(column, SKEWED, outcomes=outcomes, source_priors=EVEN, target_priors=EVEN)
     for kept in pu.shift_priors(named, EVEN, EVEN), policy.probabilities():
         assert values(TURNED.select(kept), pu.decide(pl.all(), SKEWED)) == [1, 1, 0, 0]
+
+
+def test_numbered_columns_in_alphabetical_order_do_not_bind_by_position():
+    names, outcomes = [f"p_{k}" for k in range(11)], list("abcdefghijk")
+    rows = pl.DataFrame(np.eye(11)[[10]], names)
+    with pytest.raises(pu.BindingError, match="in the order of their numbers"):
+        rows.select(pu.decide(sorted(names), outcomes=outcomes))
+    assert values(rows, pu.decide(names, outcomes=outcomes)) == ["k"]
+    assert values(rows, pu.decide(sorted(names), outcomes=[0, 1, 10, *range(2, 10)])) == [10]
 
 
 def test_labels_are_not_decided_from_a_row_that_was_made_to_sum_to_one():

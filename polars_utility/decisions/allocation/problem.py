@@ -266,7 +266,8 @@ class Rows:
         bound, sign = (limit.at_most, 1) if side == "upper" else (limit.at_least, -1)
         if isinstance(bound, pl.Expr):
             bounds = self._constant(_bound_of(self.problem.names[index], side), grouping, sign)
-            check_bounds(limit, bounds[np.isfinite(bounds)], computed=not bound.meta.is_column())
+            computed = not (bound.meta.is_column() or bound.meta.is_literal())
+            check_bounds(limit, bounds[np.isfinite(bounds)], computed=computed)
         else:
             bounds = np.full(len(grouping.firsts), sign * math.inf if bound is None else bound)
         if not limit.counts_rows:

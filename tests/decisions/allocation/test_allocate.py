@@ -372,3 +372,9 @@ def test_a_selector_must_not_take_what_the_limits_read_for_an_action():
     lift = pu.Limit({"call": pl.col("call") - pl.col("skip")}, at_most=4)
     decided = rows.select(pu.allocate(pl.col("skip", "call"), limits=[lift]))
     assert decided["decision"].to_list() == ["call", "skip"]
+
+
+def test_a_literal_share_is_no_number_of_rows():
+    rows = pl.DataFrame({"skip": [0, 0], "act": [1, 2]})
+    with pytest.raises(pu.SpecificationError, match=r"pl\.len\(\) \* 0\.5"):
+        rows.select(pu.allocate(["skip", "act"], capacity={"act": pl.lit(0.5)}))
