@@ -24,10 +24,11 @@ from polars_utility.labels import Label, Labels, as_label, as_labels, listed
 from polars_utility.policy import files
 from polars_utility.policy.display import as_text
 from polars_utility.policy.plan import Plan
-from polars_utility.policy.rule import Names, Rule, as_names, as_shares, settings_of
+from polars_utility.policy.rule import Names, Rule, as_names, as_shares, has_balance_of, settings_of
 from polars_utility.policy.targets import Promise, Target
 from polars_utility.probabilities.binding import Outcomes, stated
 from polars_utility.probabilities.calibration import Calibration
+from polars_utility.probabilities.priors import Priors
 from polars_utility.tables.table import Table, TableLike, as_table
 from polars_utility.text.storage import Location, StorageOptions
 
@@ -112,6 +113,10 @@ class Policy(Rule):
         fields = {k: dict(v) if isinstance(v, MappingProxyType) else v for k, v in fields.items()}
         return {"u": fields.pop("table"), **fields}
 
+    @property
+    def _inherits_priors(self) -> bool:
+        return self.calibration is not None and self.source_priors == self.calibration.priors
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed.
 
@@ -146,8 +151,7 @@ class Policy(Rule):
                 "amounts. Pass u=policy.unpriced_table to take them out, and call guarantee again; "
                 "or u=policy.table to keep deciding by them."
             )
-        inherited = self.calibration and self.source_priors == self.calibration.priors
-        if inherited and "calibration" in changes:
+        if self._inherits_priors and "calibration" in changes:
             arguments["source_priors"] = None
         return self._promising(promise if harmless else None, **arguments | changes)
 
@@ -176,7 +180,8 @@ class Policy(Rule):
             The new policy.
 
         Raises:
-            SpecificationError: The policy has a promise, or columns for each action.
+            SpecificationError: The policy has a promise, or columns for each action; or its source
+                priors are not the rows' balance, and the method is a temperature.
             BindingError: The columns or the actual labels do not match the outcomes.
             InvalidDataError: A row is invalid, or the rows have fewer than two outcomes.
 
@@ -200,6 +205,15 @@ class Policy(Rule):
             by=by,
             strict=self.strict,
         )
+        if method == "temperature" and self.source_priors and not self._inherits_priors:
+            stated, found = Priors(self.source_priors, "source priors"), fitted.priors
+            if stated.per_row or not has_balance_of(fitted, stated):
+                raise SpecificationError(
+                    f"The source priors are {stated.show()}, but these rows have the balance "
+                    f"{Priors(found, '').show()}, and a temperature cannot move one to the other. "
+                    "Use another method, such as the default. If the scores suit the balance of "
+                    "these rows, leave the source priors out."
+                )
         return self.replace(calibration=fitted, temperature=1, source_priors=fitted.priors)
 
     def guarantee(

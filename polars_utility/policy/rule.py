@@ -134,17 +134,17 @@ class Rule:
         shares = self.source_priors or (calibration and calibration.priors)
         source = Priors(shares, "source priors") if shares else None
         target = Priors(self.target_priors, "target priors") if self.target_priors else None
-        if source:
-            source.check_constants(source.labels, None)
         if source and self.table and not Lookup(self.table.outcomes).permutation(source.labels):
             raise SpecificationError(
                 f"The source priors are for {listed(source.labels)}, but the table's outcomes are "
-                f"{listed(self.table.outcomes)}."
+                f"{listed(self.table.outcomes)}. Give a share for each outcome."
             )
+        if source:
+            source.check_constants(source.labels, None)
         if source and target:
             check_shift(source, target)
             if calibration:
-                _require_balance_of(calibration, source)
+                _require_balance_of(calibration, source, target)
             transforms.append(Reweight(source, target, outcomes, lists_both=self.table is None))
         return transforms
 
@@ -170,13 +170,25 @@ class Rule:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _require_balance_of(calibration: Calibration, source: Priors) -> None:
+def has_balance_of(calibration: Calibration, source: Priors) -> bool:
+    """Whether constant priors are those of the calibration's rows, but for rounding."""
+    stated = source.shares(calibration.outcomes, None)[:, 0]
+    return np.allclose(stated, list(calibration.priors.values()), rtol=_ROUNDED, atol=0)
+
+
+def _require_balance_of(calibration: Calibration, source: Priors, target: Priors) -> None:
     """A calibration undoes the balance of training, and a shift from that would undo it twice."""
     # A temperature moves no balance, and a column may give that of each row's group.
     if calibration.method == "temperature" or source.per_row:
         return
-    stated = source.shares(calibration.outcomes, None)[:, 0]
-    if not np.allclose(stated, list(calibration.priors.values()), rtol=_ROUNDED, atol=0):
+    if calibration.groups and target.per_row:
+        raise SpecificationError(
+            f"The calibration has restated each group of {listed(calibration.by)} for its own "
+            "balance, so target priors that differ by group would count that twice. After "
+            "calibrating, give the source priors as columns too: the balance that each group had, "
+            "or that of all rows if the target is for all groups together."
+        )
+    if not has_balance_of(calibration, source):
         raise SpecificationError(
             f"The source priors are {source.show()}, but the calibration has already restated the "
             f"probabilities for the balance of its rows, {Priors(calibration.priors, '').show()}. "

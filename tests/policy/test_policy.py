@@ -287,3 +287,27 @@ def test_a_policys_calibration_knows_the_column_of_zero_by_its_own_name():
     alone = rows.select(pu.calibrate(pl.col("score").alias("p_0"), policy.calibration)).to_series()
     assert alone.equals(rows.select(policy.probabilities()).to_series())
     assert alone[0] == pytest.approx(0.2, abs=0.05)
+
+
+def test_a_temperature_does_not_drop_the_balance_of_training():
+    rows = pl.DataFrame({"p_bad": 0.5, "truth": ["bad"] * 200 + ["ok"] * 1800})
+    raw = pu.Policy("p_bad", COSTS, source_priors=EVEN, target_priors={"bad": 0.02})
+    with pytest.raises(pu.SpecificationError, match="a temperature cannot"):
+        raw.calibrated(rows, actual="truth", method="temperature")
+    for policy in (
+        raw.calibrated(rows, actual="truth"),
+        raw.calibrated(rows[:400], actual="truth", method="temperature"),
+    ):
+        assert rows[:1].select(policy.probabilities()).item() == pytest.approx(0.02, abs=1e-3)
+
+
+def test_the_balance_of_a_group_is_not_counted_twice():
+    truth = ["bad"] * 100 + ["ok"] * 1900 + ["bad"] * 600 + ["ok"] * 1400
+    rows = pl.DataFrame({"p_bad": 0.5, "truth": truth, "shop": ["a"] * 2000 + ["b"] * 2000})
+    policy = pu.Policy("p_bad", COSTS).calibrated(rows, actual="truth", by="shop")
+    with pytest.raises(pu.SpecificationError, match="count that twice"):
+        policy.replace(target_priors={"bad": "now"})
+    policy = policy.replace(source_priors={"ok": "ok", "bad": "bad"}, target_priors={"bad": "now"})
+    new = pl.DataFrame({"shop": ["a", "b"], "ok": [0.95, 0.7], "bad": [0.05, 0.3], "now": 0.2})
+    shifted = new.with_columns(p_bad=0.5).select(policy.probabilities()).to_series()
+    assert shifted.to_list() == pytest.approx([0.2, 0.2], abs=0.01)
