@@ -85,7 +85,7 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         """
         table = None if self.u is None else as_table(self.u)
         if table is not None:
-            _cell_columns(table, X)
+            _refuse_standardized(_cell_columns(table, X))
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "fit", **params)["estimator"]["fit"]
         fitted, classes = _fit(clone(self.estimator), X, y, params)
@@ -225,6 +225,14 @@ def _fit(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, A
         fitted = estimator.fit(X, y, **params)
         return fitted, np.asarray(getattr(fitted, "classes_", []))
     encoder = LabelEncoder().fit(y)
+    if encoder.classes_.dtype.kind in "OU" and not np.isin(encoder.classes_, ("0", "1")).all():
+        for part in inside:
+            if getattr(part, "scale_pos_weight", None) not in (None, 1):
+                raise SpecificationError(
+                    f"scale_pos_weight does not say which of {listed(encoder.classes_.tolist())} "
+                    "is positive. Leave it out, since the table weighs the mistakes; or pass "
+                    "sample_weight to fit."
+                )
     watched = {
         name: [(features, encoder.transform(labels)) for features, labels in pairs]
         for name, pairs in params.items()
@@ -308,6 +316,18 @@ def _cell_columns(table: Table, X: Any) -> list[pl.Series]:
             "frame, and put any pipeline inside: UtilityClassifier(pipeline, u)."
         )
     return [pl.Series(name, X[name], nan_to_null=True) for name in table.columns]
+
+
+def _refuse_standardized(columns: list[pl.Series]) -> None:
+    """A scaler in front leaves a mean of 0 and a deviation of 1, as no real amounts have."""
+    for column in columns:
+        if column.dtype.is_float() and len(values := column.drop_nulls().to_numpy()) > 2:
+            moments = values.mean(dtype=float), values.std(dtype=float)
+            if np.allclose(moments, (0, 1), atol=1e-5) and not np.isin(values, (-1, 1)).all():
+                raise BindingError(
+                    f"The table reads {column.name!r}, which has been standardized and so holds no "
+                    "real amounts. Put the scaler inside: UtilityClassifier(pipeline, u)."
+                )
 
 
 def _beside_cells(table: Table, X: Any, **columns: pl.Series) -> tuple[pl.DataFrame, list[str]]:

@@ -200,3 +200,18 @@ def test_a_booster_gets_its_features_by_name(booster):
         assert ((model.predict(given) == "flag") == flags).all()
     with pytest.raises(pu.BindingError, match=r"add \['x'\]"):
         model.predict(frame.rename(columns={"x": "z"}))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_standardized_amounts_are_no_money(library):
+    scaler = StandardScaler().set_output(transform=library)
+    with pytest.raises(pu.BindingError, match="standardized"):
+        make_pipeline(scaler, UtilityClassifier(LogisticRegression(), PER_ROW)).fit(PANDAS, Y)
+
+
+def test_no_text_label_is_taken_for_the_positive_class():
+    model = xgboost.XGBClassifier(n_estimators=2, scale_pos_weight=5)
+    with pytest.raises(pu.SpecificationError, match="is positive"):
+        UtilityClassifier(model, COSTS).fit(PANDAS, Y)
+    wrapped = UtilityClassifier(model).fit(PANDAS, BAD)
+    assert (wrapped.predict_proba(PANDAS) == model.fit(PANDAS, BAD).predict_proba(PANDAS)).all()
