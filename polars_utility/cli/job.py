@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,6 +105,16 @@ def check_targets(source: Source | None, given: Given, *flags: str) -> None:
         if inside or (any(replaced) and not all(replaced)):
             raise SpecificationError(
                 "An output lies among the inputs, so a rerun would read it too. Write it elsewhere."
+            )
+        if (
+            any(replaced)
+            and holds_rows
+            and given["rejects"]
+            and os.path.isfile(targets["--rejects"])
+        ):
+            raise SpecificationError(
+                f"The output replaces the input, so {storage.shown(given['rejects'])} may hold the "
+                "only copy of an earlier run's rejects. Move it away, or name another file."
             )
 
 

@@ -8,7 +8,7 @@ import click
 
 from polars_utility.cli import options
 from polars_utility.cli.discovery import find_columns, require_logits, require_named_outcome
-from polars_utility.cli.inputs.cells import NUMERIC, Kind
+from polars_utility.cli.inputs.cells import NUMERIC, Kind, kinds_in
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.job import open_source
 from polars_utility.cli.options import Given
@@ -148,7 +148,7 @@ def outcomes_of(policy: Policy) -> Labels:
 def columns_read(policy: Policy) -> dict[str, Kind]:
     """Every column that a policy reads, with the kind of value that it needs there."""
     table, calibration = policy.table, policy.calibration
-    kinds: dict[str, Kind] = {} if table is None else dict(table.column_kinds)
+    kinds: dict[str, Kind] = {} if table is None else kinds_in(table)
     if calibration is not None and calibration.groups:
         for groups in key_columns(calibration):
             if not isinstance(key := groups.keys[0], str):

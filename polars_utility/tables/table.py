@@ -16,6 +16,7 @@ from polars_utility.tables import cells as building
 from polars_utility.tables import changes, display, files, geometry, presets, stored
 from polars_utility.tables.cells import Cells
 from polars_utility.tables.formulas.formula import Formula, check_not_columns
+from polars_utility.tables.formulas.tree import walk
 from polars_utility.tables.frames import Sheet, from_sheet
 from polars_utility.tables.headers import Unit
 from polars_utility.tables.utilities import Utilities
@@ -300,6 +301,18 @@ class Table:
             for name, kind in cell.uses if isinstance(cell, Formula) else ():
                 kinds[name] = kinds[name] or kind
         return kinds
+
+    @property
+    def null_tests(self) -> dict[str, frozenset[str]]:
+        """The columns that formulas test for null or fill, with the constants that each meets."""
+        cells = self._cells.per_row.values()
+        nodes = [node for cell in cells if isinstance(cell, Formula) for node in walk(cell.root)]
+        tested = [x for n in nodes if n.op in ("IS NULL", "COALESCE") for x in n.operands]
+        texts: dict[str, set[str]] = {x.value: set() for x in tested if x.op == "name"}
+        for node in nodes:
+            for name in texts.keys() & {x.value for x in node.operands if x.op == "name"}:
+                texts[name] |= {x.value for x in node.operands if x.op == "constant"}
+        return {name: frozenset(found) for name, found in texts.items()}
 
     @functools.cached_property
     def digest(self) -> str:

@@ -224,3 +224,18 @@ def test_a_column_has_one_currency():
     assert decisions(table="per_row.csv", source="days") == ["flag", "pass"]
     write("days/2.csv", "p_bad,amount\n0.01,1500 ¥\n")
     assert "$ and ¥" in refusal("decide days --cost per_row.csv -o out.csv --rejects rejects.csv")
+
+
+@pytest.mark.parametrize("test", ["{} IS NULL", "COALESCE({}, 'x') = 'x'"])
+def test_text_that_may_be_null_is_not_guessed(test):
+    def table(name):
+        write("t.csv", f'outcome,pass,flag\nok,0,1\nbad,"IF({test.format(name)}, 9, 0)",0\n')
+        return "t.csv"
+
+    write("in.csv", "p_bad,pledge\n0.5,car\n0.5,\n0.5,NA\n")
+    assert "NULLIF(pledge, 'NA')" in refusal(f"decide in.csv --cost {table('pledge')} -o out.csv")
+    assert decisions("--types pledge=text", table="t.csv") == ["pass", "flag", "pass"]
+    assert decisions(table=table("NULLIF(pledge, 'NA')")) == ["pass", "flag", "flag"]
+    write("in.csv", "p_bad,pledge\n0.5,7\n0.5,NA\n")
+    write("t.csv", 'outcome,pass,flag\nok,0,1\nbad,"IF(pledge IS NULL, 9, 0)",0\n')
+    assert decisions(table="t.csv") == ["pass", "flag"]

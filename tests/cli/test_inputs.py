@@ -225,3 +225,14 @@ def test_a_damaged_file_ends_the_process_with_its_name():
     assert done.stderr.startswith(b"Error: Cannot read data/b.parquet")
     assert done.stderr.count(b"\n") == 1
     assert not list(Path().glob("*out*"))
+
+
+def test_ids_that_pandas_stored_as_a_range_are_kept():
+    import pandas as pd
+
+    Path("days").mkdir()
+    for day, index in enumerate([pd.RangeIndex(101, 107, 2), pd.Index([7, 3, 20])]):
+        rows = pd.DataFrame({"p_bad": [0.05, 0.5, 0.9]}, index=index.rename("id"))
+        rows.to_parquet(f"days/{day}.parquet")
+    assert decide(source="days/0.parquet")["id"].to_list() == [101, 103, 105]
+    assert decide(source="days")["id"].to_list() == [101, 103, 105, 7, 3, 20]

@@ -180,3 +180,12 @@ class TestObjectStorage:
         message = refusal(f"decide {self.url}/{name} --cost costs.csv -o out.csv {keys}")
         assert f"{self.url}/{name}" in message
         assert not any(v in message for k, v in self.options.items() if "key" in k)
+
+
+def test_a_rerun_in_place_keeps_the_only_copy_of_the_rejects():
+    write("in.csv", "id,p_bad\n1,0.5\n2,1.5\n")
+    line = "decide in.csv --cost costs.csv -o in.csv --overwrite --rejects"
+    run(f"{line} first.csv")
+    assert "only copy" in refusal(f"{line} first.csv")
+    run(f"{line} second.csv")
+    assert [pl.read_csv(name)["id"].to_list() for name in ("in.csv", "first.csv")] == [[1], [2]]

@@ -8,7 +8,7 @@ import click
 import polars as pl
 
 from polars_utility.cli import options, rules
-from polars_utility.cli.inputs.cells import Cells, Kind, column
+from polars_utility.cli.inputs.cells import Cells, Kind, column, kinds_in
 from polars_utility.cli.job import open_source
 from polars_utility.cli.printing import aligned, cell, show_json
 from polars_utility.evaluation import compare, confusion, evaluate
@@ -40,7 +40,7 @@ def command(**given: Any) -> None:
     table, abstain_as, default = _table_and_other_labels(given)
     source = open_source(given, table.columns)
     source.resolve(table.columns, "The table")
-    kinds: dict[str, Kind] = dict(table.column_kinds)
+    kinds = kinds_in(table)
 
     def read(option: str, kind: Kind) -> pl.Expr:
         (name,) = source.resolve([given[option]], f"--{option}")

@@ -8,7 +8,7 @@ import click
 import polars as pl
 
 from polars_utility.cli import options, rules
-from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column
+from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, NullTested, column
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.inputs.types import infer_types
 from polars_utility.cli.job import check_targets
@@ -77,7 +77,8 @@ def command(**given: Any) -> None:
     kinds = rules.columns_read(policy)
     for name, kind in _group_kinds(source, groups).items():
         # A formula can compute with a whole number or a Boolean, but a float is no key.
-        if name not in kinds or (kinds[name] in (*NUMERIC, None) and kind != "text"):
+        used = use.kind if isinstance(use := kinds.get(name), NullTested) else use
+        if name not in kinds or (used in (*NUMERIC, None) and kind != "text"):
             kinds[name] = kind
     kinds |= dict.fromkeys(weights, "number") | {actual: rules.outcomes_of(policy)}
     rows = Cells(source, kinds).query.select(pl.selectors.by_name(list(kinds))).collect()

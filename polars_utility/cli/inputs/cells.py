@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import polars as pl
@@ -13,6 +14,7 @@ from polars_utility.errors import Advice, BindingError, FileError, InvalidDataEr
 from polars_utility.labels import Labels, Lookup, listed, text
 from polars_utility.probabilities.calibration_keys import KeyColumn
 from polars_utility.probabilities.complaints import SKIP_INVALID
+from polars_utility.tables.table import Table
 from polars_utility.text import numbers
 
 # How R, Excel, databases, SAS and Stata write a missing value, in lower case.
@@ -22,10 +24,28 @@ TEXT_OF = "\0text of "
 _BOOLEANS = {"true": "1", "false": "0"}
 _FLAGS = _BOOLEANS | {"t": "1", "yes": "1", "f": "0", "no": "0"}
 
+
+@dataclass(frozen=True)
+class NullTested:
+    """A column that formulas test for null, use as `kind`, and compare with `named`."""
+
+    kind: str | None
+    named: frozenset[str]
+
+
 # How a column is read: as a "number", a "flag" or "text"; as the "int" or "bool" key of a group;
 # as a key of these groups, which have names; as these labels; or, with None, as its values show.
-Kind: TypeAlias = str | KeyColumn | Labels | None
+Kind: TypeAlias = str | KeyColumn | NullTested | Labels | None
 NUMERIC = ("number", "flag")
+
+
+def kinds_in(table: Table) -> dict[str, Kind]:
+    """The columns that a table reads, each with its kind."""
+    tested = table.null_tests
+    return {
+        name: NullTested(kind, tested[name]) if name in tested and kind not in NUMERIC else kind
+        for name, kind in table.column_kinds.items()
+    }
 
 
 def column(name: str) -> pl.Expr:
@@ -52,7 +72,8 @@ class Cells:
 
     def __init__(self, source: Source, kinds: Mapping[str, Kind], strict: bool = True) -> None:
         self.kinds: dict[str, Kind] = {}
-        for name, kind in kinds.items():
+        for name, wanted in kinds.items():
+            kind: Kind = wanted.kind if isinstance(wanted, NullTested) else wanted
             if source.schema[name] == pl.String and (source.format == "csv" or kind in NUMERIC):
                 self.kinds[name] = _kind_shown(source, name) if kind is None else kind
         numeric = [name for name, kind in self.kinds.items() if kind in NUMERIC]
@@ -73,8 +94,11 @@ class Cells:
                     values = _labels(name, ())  # "NA" can name a region, but not a day.
                 else:
                     values = column(name).str.strip_chars().replace("", None)
-                    if isinstance(kind, KeyColumn) and source.reading.types.get(name) != "text":
-                        values = _named_keys(values, kind)
+                    if source.reading.types.get(name) != "text":
+                        if isinstance(kind, KeyColumn):
+                            values = _named_keys(values, kind)
+                        elif isinstance(wanted := kinds[name], NullTested):
+                            values = _never_nearly_null(values, name, wanted.named)
                 changes += [values, column(name).alias(TEXT_OF + name)]
             queries.append(part.query.with_columns(changes))
         self.query = joined(queries)
@@ -120,6 +144,22 @@ def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
                     f"{groups.name!r}, but here it has {key}. Write the keys as in the fit. If "
                     f"that is a new group, pass --types {groups.name}=text."
                 )
+        return series[0]
+
+    return per_batch([texts], Step(run, pl.String()))
+
+
+def _never_nearly_null(texts: pl.Expr, name: str, named: frozenset[str]) -> pl.Expr:
+    """Raises for text such as NA, which is a null from R and also the code of a region."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        seen = series[0].unique()
+        if unclear := sorted({*seen.filter(seen.str.to_lowercase().is_in(MISSING))} - named):
+            raise BindingError(
+                f"A formula asks whether {name!r} is null, and it holds {unclear[0]!r}. If that is "
+                f"a missing value, write NULLIF({name}, '{unclear[0]}') in the formula. If it is "
+                f"text like any other, pass --types {name}=text."
+            )
         return series[0]
 
     return per_batch([texts], Step(run, pl.String()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import os
 import shutil
 import tempfile
@@ -85,6 +86,8 @@ class Source:
             self.parts = [_with_keys(_part(file, shared.scan(file)), file) for file in files]
         elif self.format == "delta":
             self.parts = [_part(file, _scan_delta(file, reading)) for file in files]
+        elif _pandas_range(files[0]):
+            self.parts = [_with_keys(_part(f, self._scan_with_range(f)), f) for f in files]
         else:
             self.parts = [_part(files[0], self._scan_columnar(files))]
         self.spellings: dict[str, str] = {}
@@ -154,6 +157,17 @@ class Source:
         types = {key: inside.get(key) or _key_type([f.keys[key] for f in files]) for key in keys}
         return scan(paths, hive_partitioning=True, hive_schema=types, **options)
 
+    def _scan_with_range(self, file: DataFile) -> pl.LazyFrame:
+        query = self._scan_one(file)
+        name, numbers = _pandas_range(file) or ("", None)
+        # A program that drops rows may keep pandas' record, which then describes other rows.
+        if numbers is None or len(numbers) != query.select(pl.len()).collect().item():
+            return query
+        if name in query.collect_schema():
+            return query
+        position = pl.first().cast(pl.Int64)
+        return query.with_row_index(name).with_columns(position * numbers.step + numbers.start)
+
     def _scan_one(self, file: DataFile) -> pl.LazyFrame:
         scan = pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
         options = self.reading.storage_options
@@ -186,6 +200,19 @@ def identity(path: str | os.PathLike[str]) -> str:
 
 def joined(queries: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     return pl.concat(queries, how="diagonal") if len(queries) > 1 else queries[0]
+
+
+def _pandas_range(file: DataFile) -> tuple[str, range] | None:
+    """A named index of evenly spaced ids, which pandas writes as metadata and not as a column."""
+    if file.format != "parquet" or not os.path.isfile(file.path):
+        return None
+    # A damaged file is reported when it is scanned.
+    unusable = OSError, pl.exceptions.PolarsError, ValueError, LookupError, TypeError
+    with contextlib.suppress(*unusable), open(file.path, "rb") as stream:
+        (index,) = json.loads(pl.read_parquet_metadata(stream)["pandas"])["index_columns"]
+        if isinstance(index["name"], str):
+            return index["name"], range(index["start"], index["stop"], index["step"])
+    return None
 
 
 def _key_type(values: list[str | None]) -> pl.DataType:
