@@ -42,6 +42,8 @@ from polars_utility.evaluation.sums import WW, Adds, Totals, W, only, ratio
 from polars_utility.labels import Label, Labels, bind_names, listed, text
 from polars_utility.tables.table import Table, TableLike, as_table
 
+_BANDS = 4
+
 
 class _ExpectedUtilities(NumberColumns):
     """A column, or a field of one Struct, for each action."""
@@ -84,6 +86,7 @@ class LoggedPayouts(Payouts):
         self.varying = list(range(len(table.actions)))
         taken = single(logged, "logged")
         self.labels["logged"] = LabelColumn(taken, table.actions, "logged actions")
+        self._may_be_score = len(table.actions) == 2 and not is_number(propensity)
         if is_number(propensity):
             _check_shared(float(propensity), table.actions)
         chance = as_expression(propensity, "propensity")
@@ -127,6 +130,9 @@ class LoggedPayouts(Payouts):
             tallies[f"{name} rows"] = count, Adds.ONE
             tallies[f"{name} inverses"] = size, Adds.WEIGHTED_AMOUNT
             tallies[f"{name} squares"] = size, Adds.SQUARE_WEIGHTED_AMOUNT
+        if self._may_be_score:
+            tallies["bands"] = 2 * _BANDS, Adds.WEIGHT
+            tallies["band chances"] = 2 * _BANDS, Adds.WEIGHTED_AMOUNT
         return tallies
 
     def overlap_terms(
@@ -141,6 +147,10 @@ class LoggedPayouts(Payouts):
             _match(logged, rows.codes[name], left_out, propensity, count, codes)
             if name == "logged":
                 terms["certain"] = certain, None
+                if self._may_be_score:
+                    bands = output(len(logged), dtype=CODE)
+                    _band(chosen, propensity, bands)
+                    terms["bands"], terms["band chances"] = (bands, None), (bands, propensity)
             elif certain.min(initial=count) < count:
                 for action in chosen[(certain < count) & (unmatched > 0)][:1]:
                     raise _never_possible(self.table.actions[action])
@@ -166,6 +176,26 @@ class LoggedPayouts(Payouts):
         size = np.where(total == 0, 0, ratio(total**2, squares))
         return size, (size >= 30 * alike) & (total + 5 * noise < whole / 1.1) & (not robust)
 
+    def _refuse_score(self, totals: Totals, alike: Array | float) -> None:
+        """A propensity score is the chance of one action in every row, also where it was not taken.
+
+        Its weights may add up well enough. So the two readings are compared by how well they
+        foretell the action, which leaves alone propensities that are merely rough.
+        """
+        unit = ratio(totals.moments[WW, 0], totals.moments[W, 0]) * alike
+        shape = 2, _BANDS, len(unit)
+        rows, own = (
+            ratio(totals.tallies[k], unit).reshape(shape) for k in ("bands", "band chances")
+        )
+        taken, both = rows[1], rows.any(axis=1).all(axis=0)
+        # As stated, a row of the first action gave the second the mirrored chance.
+        stated = _misfit(taken, taken + rows[0, ::-1], own[1] + (rows - own)[0, ::-1])
+        for action in 0, 1:
+            as_score = _misfit(rows[action], rows.sum(axis=0), own.sum(axis=0))
+            # Right propensities have a misfit above 35 in fewer than one log in a million.
+            if (both & (stated > 35) & (as_score < 6 + stated / 12)).any():
+                raise _one_actions_chance(self.table.actions[action])
+
     def covered(self, totals: Totals) -> Array:
         """Actions x groups: whether the log can show what an action earns on all rows."""
         certain, (_, too_few) = totals.tallies["certain"], self._coverage("logged", totals)
@@ -180,6 +210,8 @@ class LoggedPayouts(Payouts):
         ):
             raise never_logged(self.table.actions[action])
         self._coverage("logged", totals, alike)
+        if self._may_be_score:
+            self._refuse_score(totals, alike)
         if policy == "logged":
             return ratio(totals.moments[W, 0] ** 2, totals.moments[WW, 0])
         size, too_few = self._coverage(policy, totals, alike)
@@ -203,6 +235,22 @@ def _match(
         chosen[row] = action = none if left_out[row] else action
         unmatched[row] = (action == none) | (action != logged[row])
         certain[row] = action if propensity[row] == 1 else none
+
+
+@kernel
+def _band(actions: Array, propensity: Array, bands: Array) -> None:
+    """Of each row's action and propensity. The bands mirror each other about an even chance."""
+    for row in range(len(bands)):
+        # No round propensity lies on an outer edge, and an even one tells nothing.
+        lean = propensity[row] - 0.5
+        band = CODE(lean > -0.1713) + CODE(lean > 0) + CODE(lean > 0.1713)
+        bands[row] = actions[row] * _BANDS + band if abs(lean) > 1e-6 else 2 * _BANDS
+
+
+def _misfit(taken: Array, rows: Array, chances: Array) -> Array:
+    """Hosmer and Lemeshow's chi-square over the bands, damped where few rows are expected."""
+    variances = np.nan_to_num(chances * (1 - ratio(chances, rows))) + 1
+    return np.asarray(((taken - chances) ** 2 / variances).sum(axis=0))
 
 
 def _pick(by_action: Array, actions: Array) -> Array:
@@ -243,6 +291,13 @@ def _misweighted(rows: str, share: float) -> InvalidDataError:
         "possible in each row, and neither it nor the choice of rows may depend on what was "
         "logged. If the propensities are right, the log has too few rows of its rarest actions; or "
         "rows were given their action together, which compare allows for with cluster=."
+    )
+
+
+def _one_actions_chance(action: Label) -> InvalidDataError:
+    return InvalidDataError(
+        f"The propensities do not fit the log: they look like the chance of {action!r} in every "
+        f"row. {_OWN_CHANCE} Give one minus that chance in the rows that logged the other action."
     )
 
 
