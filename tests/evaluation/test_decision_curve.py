@@ -162,3 +162,12 @@ def test_names_that_turn_the_risk_or_the_event_round():
     assert benefit(probability=(1 - pl.col("p_survival")).alias("risk"), actual="seen") == 0.5
     assert benefit(probability="risk", actual="CNSR", outcome=0) == 0.5
     assert benefit(probability="risk", actual=pl.col("CNSR") == 0) == 0.5
+
+
+@pytest.mark.parametrize("name", ["no_event", "relapse_free", "not_dead", "ProgressionFree"])
+def test_a_name_that_denies_the_event(name):
+    rows = pl.DataFrame({"risk": [0.9, 0.8, 0.1, 0.2], name: [0, 0, 1, 1], "t": [1, 2, 6, 7]})
+    options = {"probability": "risk", "actual": name, "time": "t", "horizon": 5}
+    with pytest.raises(pu.BindingError, match="outcome=0 or outcome=1"):
+        pu.decision_curve(rows, **options)
+    assert pu.decision_curve(rows, outcome=0, thresholds=[0.5], **options)["net_benefit"][0] == 0.5

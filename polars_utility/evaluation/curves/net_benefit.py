@@ -36,7 +36,11 @@ from polars_utility.probabilities.layout import Layout
 
 # A risk of 0.15 reaches the 0.15000000000000002 of np.arange, and 1 - 0.9 reaches 0.1.
 _ROUNDING = 1e-12
-_SURVIVAL = re.compile(r"(?!.*risk).*(surv(?!e)|alive|event.?free)", re.IGNORECASE)
+_SURVIVAL = re.compile(
+    r"(?!.*risk).*(surv(?!e)|alive|(event|relapse|recurrence|disease|progression).?free"
+    r"|(?<![a-z])not?[_ .-](event|relapse|recur|disease|progress|dea[dt]))",
+    re.IGNORECASE,
+)
 _CENSORING = re.compile(r".*(censor|cnsr|(?<![a-z])cens(?![a-z]))", re.IGNORECASE)
 
 
