@@ -10,10 +10,11 @@ import polars as pl
 from polars_utility._engine.batch import nulled, output
 from polars_utility._engine.expressions import Columns, single
 from polars_utility._engine.threads import share
+from polars_utility.decisions.continuous.allowed import Bounds
 from polars_utility.evaluation.inputs import DecisionColumn, Inputs, Read
 from polars_utility.evaluation.logged import payouts_for
 from polars_utility.evaluation.payouts import Payouts
-from polars_utility.evaluation.under_loss import best_in_hindsight, under_loss
+from polars_utility.evaluation.under_loss import best_in_hindsight, refuse_bounds, under_loss
 from polars_utility.labels import Label
 from polars_utility.losses.loss import Loss
 from polars_utility.tables.table import TableLike, as_table
@@ -61,6 +62,7 @@ def regret(
     *,
     actual: str | pl.Expr,
     abstain_as: Label | None = "abstain",
+    bounds: Bounds | None = None,
 ) -> pl.Expr:
     """How far each decision fell short of the best one for the actual outcome.
 
@@ -69,22 +71,26 @@ def regret(
         u: A table, or a loss for predictions.
         actual: The outcome that occurred.
         abstain_as: The label of an abstention. With None, a null decision is one.
+        bounds: With a loss, the lowest and the highest that the best prediction may be, as in
+            `predict`.
 
     Returns:
         A Float64 column `regret`, which is at least 0, and null where `realized` is.
 
     Raises:
         BindingError: A label is not in the table.
-        InvalidDataError: A per-row cell is NaN, or the loss is undefined for a row.
+        InvalidDataError: A per-row cell is NaN, or the loss is undefined for a row. Or your own
+            function is best below 0, though the actual value is not, and there are no `bounds`.
 
     Examples:
         >>> pl.select(pu.regret(pl.lit(7), pu.losses.linear(under=3), actual=pl.lit(9))).item()
         6.0
     """
     if isinstance(u, Loss):
-        ideal = best_in_hindsight(u, actual)
-        best = pl.lit(0.0) if ideal is None else under_loss(ideal, u, actual)
+        ideal = best_in_hindsight(u, actual, bounds)
+        best = pl.lit(0.0) if ideal is None else under_loss(ideal, u, actual, bounds is None)
         return (best - under_loss(decision, u, actual)).clip(0).alias("regret")
+    refuse_bounds(bounds)
     table = as_table(u)
     chosen = DecisionColumn(single(decision, "The decision"), table.actions, abstain_as)
     return under_table(chosen, payouts_for(table, actual), shortfall=True).alias("regret")

@@ -11,6 +11,7 @@ from polars_utility._engine.jit import kernel
 from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.kernels.ties import exceeds
 from polars_utility._engine.lanes import Array
+from polars_utility.decisions.continuous.allowed import Bounds
 from polars_utility.evaluation.aggregation import Held
 from polars_utility.evaluation.inputs import (
     CODE,
@@ -22,7 +23,12 @@ from polars_utility.evaluation.inputs import (
 from polars_utility.evaluation.logged import LoggedPayouts
 from polars_utility.evaluation.payouts import Payouts, right_actions
 from polars_utility.evaluation.sums import ROWS, WU, Adds, Ledger, Terms, Totals, W, ratio
-from polars_utility.evaluation.under_loss import Observations, best_in_hindsight, under_loss
+from polars_utility.evaluation.under_loss import (
+    Observations,
+    best_in_hindsight,
+    refuse_below_zero,
+    under_loss,
+)
 from polars_utility.labels import as_series
 from polars_utility.losses.loss import Loss
 from polars_utility.probabilities.priors import Priors
@@ -186,9 +192,11 @@ class PredictionScores:
     ledger = Ledger(1, {"missing": (1, Adds.ONE)})
 
     def __init__(
-        self, prediction: Columns, loss: Loss, actual: Parameter, weight: NumberColumns
-    ) -> None:
-        self.loss, ideal = loss, best_in_hindsight(loss, actual, strict=False)
+        self, prediction: Columns, loss: Loss, actual: Parameter, weight: NumberColumns,
+        bounds: Bounds | None,
+    ) -> None:  # fmt: skip
+        self.loss, self.bounds = loss, bounds
+        ideal = best_in_hindsight(loss, actual, bounds, strict=False)
         columns = [
             ("The utility", under_loss(prediction, loss, actual)),
             ("The actual value", as_expression(actual, "actual")),
@@ -218,10 +226,15 @@ class PredictionScores:
         seen = Observations(self.loss, actual, parameters, weights, offsets)
         mean = ratio(totals.moments[WU], totals.moments[W])[0]
         optima, perfect = actual, np.where(np.isnan(mean), np.nan, 0)
+        unbounded = "optima" in numbers and self.bounds is None
         if "optima" in numbers:
             optima = numbers["optima"][0]
+            if unbounded:
+                refuse_below_zero(optima, seen.amounts(), seen.mean_utility)
             perfect, optima = seen.mean_utility(optima), np.where(np.isnan(optima), actual, optima)
-        constant = seen.best_constant(optima)
+        constant = seen.best_constant(optima, self.bounds)
+        if unbounded:
+            refuse_below_zero(constant, seen.amounts(), seen.constant_utility)
         baseline, unknown = seen.constant_utility(constant), np.full_like(mean, np.nan)
         return {
             "n": totals.moments[ROWS, 0],

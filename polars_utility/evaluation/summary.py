@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_utility._engine.expressions import Columns, Parameter, as_expression, single
+from polars_utility._engine.expressions import Columns, Parameter, as_expression, is_number, single
+from polars_utility.decisions.continuous.allowed import Bounds
 from polars_utility.errors import SpecificationError
 from polars_utility.evaluation.aggregation import aggregate
 from polars_utility.evaluation.frames import require_rows, weight_column
 from polars_utility.evaluation.inputs import DecisionColumn
 from polars_utility.evaluation.logged import payouts_for, refuse_logged
 from polars_utility.evaluation.scores import DecisionScores, PredictionScores
+from polars_utility.evaluation.under_loss import refuse_bounds
 from polars_utility.labels import Label
 from polars_utility.losses.loss import Loss
 from polars_utility.probabilities.priors import Priors
@@ -32,6 +34,7 @@ def evaluate(
     logged: str | pl.Expr | None = None,
     propensity: Parameter | None = None,
     expected: Columns | None = None,
+    bounds: Bounds | None = None,
 ) -> pl.Expr:
     """What the decisions earned. It is an aggregation, so it works in `group_by(...).agg(...)`.
 
@@ -50,6 +53,8 @@ def evaluate(
             if the actions were equally likely.
         expected: A model's expected utility of each action, as `pu.expected` gives it. It makes
             the estimate from logged data doubly robust, and usually more precise.
+        bounds: With a loss, the lowest and the highest prediction that the baseline and the
+            perfect one may be: two numbers, of which either may be None.
 
     Returns:
         A Struct named `evaluation`. A field that cannot be known is null.
@@ -71,7 +76,8 @@ def evaluate(
         SpecificationError: The options do not go together, or the priors are no distribution.
         BindingError: A label is not in the table.
         InvalidDataError: A weight, a per-row cell or a propensity is invalid, the propensities do
-            not fit the log, or a chosen action was never logged or not possible.
+            not fit the log, or a chosen action was never logged or not possible. Or your own
+            function is best below 0, though no actual value is, and there are no `bounds`.
 
     Examples:
         >>> costs = pu.Cost({"ok": {"pass": 0, "flag": 1}, "bad": {"pass": 9, "flag": 0}})
@@ -86,7 +92,11 @@ def evaluate(
         if priors is not None:
             raise SpecificationError("A loss has no classes to give priors to; use weights.")
         require_rows(policy, as_expression(actual, "actual"))
-        return aggregate(PredictionScores(policy, u, actual, weight)).alias("evaluation")
+        scores = PredictionScores(policy, u, actual, weight, bounds)
+        if not all(bound is None or is_number(bound) for bound in bounds or ()):
+            raise SpecificationError("evaluate needs numbers as bounds, not columns.")
+        return aggregate(scores).alias("evaluation")
+    refuse_bounds(bounds)
     table = as_table(u)
     payouts = payouts_for(table, actual, logged, propensity, expected)
     target = None if priors is None else Priors(priors, "priors")

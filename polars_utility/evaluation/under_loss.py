@@ -21,9 +21,10 @@ from polars_utility._engine.expressions import (
     single,
 )
 from polars_utility._engine.lanes import Array
+from polars_utility.decisions.continuous.allowed import Bounds
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
-from polars_utility.errors import BindingError, InvalidDataError
+from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio, tally
 from polars_utility.forecast import point, samples
@@ -52,9 +53,40 @@ def utilities(loss: Loss, columns: Sequence[pl.Series], strict: bool = True) -> 
     return batch.finish(pl.Series(results), strict, complain)
 
 
-def under_loss(prediction: Columns, loss: Loss, actual: Parameter) -> pl.Expr:
+def refuse_below_zero(best: Array, amounts: Array, worth: Callable[[Array], Array]) -> None:
+    """A function that was written for `amounts` may pay anything for a negative one.
+
+    The `best` predictions were found without bounds. Those that gain nothing by it may be negative.
+    """
+    if (best < 0).any() and amounts.any():
+        free, held = worth(best), worth(np.maximum(best, 0))
+        with np.errstate(invalid="ignore"):
+            gains = ~(free <= held + 1e-6 * (1 + np.abs(held))) & ~np.isnan(free)
+        if (gains & amounts).any():
+            raise InvalidDataError(
+                "In hindsight the function is best at a negative prediction, for actual values "
+                "that are not negative. Is such a prediction possible?",
+                Advice("set_bounds", "If not, pass bounds=(0, None); if so, bounds=(None, None)."),
+            )
+
+
+def refuse_bounds(bounds: Bounds | None) -> None:
+    if bounds is not None:
+        raise SpecificationError("bounds= is for a loss, not a table.")
+
+
+def under_loss(
+    prediction: Columns, loss: Loss, actual: Parameter, unbounded_best: bool = False
+) -> pl.Expr:
     def run(series: Sequence[pl.Series]) -> pl.Series:
-        return utilities(loss, [*fields_of(series[0]), *series[1:]])
+        (predicted,), rest = fields_of(series[0]), series[1:]
+        if unbounded_best:
+            refuse_below_zero(
+                predicted.to_numpy(),
+                rest[0].cast(pl.Float64).to_numpy() >= 0,
+                lambda at: utilities(loss, [pl.Series(at), *rest], strict=False).to_numpy(),
+            )
+        return utilities(loss, [predicted, *rest])
 
     def plan(dtype: pl.Struct) -> Step:
         if len(dtype.fields) != 1:
@@ -69,11 +101,13 @@ def under_loss(prediction: Columns, loss: Loss, actual: Parameter) -> pl.Expr:
     return rowwise(single(prediction, "The prediction"), plan, extras)
 
 
-def best_in_hindsight(loss: Loss, actual: Parameter, strict: bool = True) -> pl.Expr | None:
+def best_in_hindsight(
+    loss: Loss, actual: Parameter, bounds: Bounds | None, strict: bool = True
+) -> pl.Expr | None:
     """The best prediction for a known value, unless that is simply the value, with a loss of 0."""
-    if not isinstance(loss, LossFunction | UtilityFunction):
+    if bounds is None and not isinstance(loss, LossFunction | UtilityFunction):
         return None
-    return predict(point(actual), loss, strict=strict)
+    return predict(point(actual), loss, bounds=bounds, strict=strict)
 
 
 class Observations:
@@ -97,7 +131,12 @@ class Observations:
         """Of one prediction for each group."""
         return self.mean_utility(np.repeat(constants, self._counts))
 
-    def best_constant(self, optima: Array) -> Array:
+    def amounts(self) -> Array:
+        """For each group, whether no actual value is negative."""
+        negative = (self._columns[0].to_numpy() < 0).astype(float)
+        return np.asarray(tally(self._one_bin, 1, self.offsets, negative)[:, 0] == 0)
+
+    def best_constant(self, optima: Array, bounds: Bounds | None) -> Array:
         """For each group. `optima` are the best predictions for the single rows."""
         if not len(optima):
             return np.full(len(self._counts), np.nan)
@@ -110,8 +149,11 @@ class Observations:
                 {k: pa.LargeListArray.from_arrays(self.offsets, rows) for k, rows in lists.items()}
             )
             forecast = samples("values", None if np.ptp(self.weights) == 0 else "weights")
-            return frame.select(predict(forecast, self.loss, strict=False)).to_series().to_numpy()
-        return self._search(optima)
+            best = predict(forecast, self.loss, bounds=bounds, strict=False)
+            return frame.select(best).to_series().to_numpy()
+        return self._search(
+            optima if bounds is None else pl.Series(optima).clip(*bounds).to_numpy()
+        )
 
     def _search(self, optima: Array) -> Array:
         """Try quantiles of the rows' optima, then narrow down between the best one's neighbours."""

@@ -110,3 +110,45 @@ def test_a_second_prediction_is_not_taken_for_the_actual_value(judge):
     with pytest.raises(pu.BindingError, match="one column"):
         frame.select(pu.compare("m1", loss, other="^m.$", actual="y"))
     assert frame.select(pu.realized("^.1$", loss, actual="y")).item() == -24
+
+
+def relative(actual, prediction, floor):
+    return abs(actual - prediction) / (actual + prediction + floor)
+
+
+@pytest.mark.parametrize("floor", [1, "floor"])
+def test_a_function_for_amounts_is_not_judged_against_negative_ones(floor):
+    y, q = np.array([0, 3, 8, 9, 20]), np.array([1, 2, 9, 9, 15])
+    days = pl.DataFrame({"y": y, "q": q, "floor": 1})
+    loss = pu.LossFunction(relative, floor=floor)
+    for judge in pu.evaluate, pu.regret:
+        with pytest.raises(pu.InvalidDataError, match=r"bounds=\(0, None\)"):
+            days.select(judge("q", loss, actual="y"))
+    scores = days.select(pu.evaluate("q", loss, actual="y", bounds=(0, None))).item()
+    best = min(relative(y, constant, 1).mean() for constant in range(30))
+    assert (scores["baseline_utility"], scores["perfect_utility"]) == pytest.approx((-best, 0))
+    regrets = days.select(pu.regret("q", loss, actual="y", bounds=(0, None))).to_series()
+    assert regrets.to_numpy() == pytest.approx(relative(y, q, 1))
+
+
+def test_negative_predictions_that_are_allowed_or_gain_nothing():
+    days = pl.DataFrame({"y": [0, 1, None], "q": [0, 4, 1]})
+    early = pu.LossFunction(lambda actual, prediction: abs(actual - 2 - prediction))
+    free = pu.regret("q", early, actual="y", bounds=(None, None))
+    assert days.select(free).to_series().to_list() == pytest.approx([2, 5, None])
+    signed = days.with_columns(y=pl.col("y") - 1).select(pu.evaluate("q", early, actual="y"))
+    assert signed.item()["baseline_utility"] == pytest.approx(-0.5)
+    band = pu.LossFunction(lambda actual, prediction: max(abs(actual - prediction) - 2, 0))
+    assert days.select(pu.regret("q", band, actual="y")).to_series().to_list() == [0, 1, None]
+    assert days.select(pu.evaluate("q", band, actual="y")).item()["baseline_utility"] == 0
+
+
+def test_bounds_hold_a_built_in_loss_too_and_are_numbers():
+    days, loss = pl.DataFrame({"y": [2, 10, 12], "q": 4}), pu.losses.linear()
+    scores = days.select(pu.evaluate("q", loss, actual="y", bounds=(0, 6))).item()
+    assert (scores["baseline_action"], scores["perfect_utility"]) == pytest.approx((6, -10 / 3))
+    with pytest.raises(pu.SpecificationError, match="numbers as bounds"):
+        pu.evaluate("q", loss, actual="y", bounds=(0, "y"))
+    for judge in pu.evaluate, pu.regret:
+        with pytest.raises(pu.SpecificationError, match="not a table"):
+            judge("q", pu.Utility.identity([0, 1]), actual="y", bounds=(0, None))
