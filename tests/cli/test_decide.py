@@ -131,6 +131,16 @@ def test_columns_that_a_formula_only_compares():
     assert decisions("--types a=float,b=float", table="t.csv") == ["flag"]
 
 
+def test_long_ids_are_compared_digit_for_digit():
+    rows = "p_bad,a,b\n" + "".join(f"0.5,{2**60},{b}\n" for b in (2**60, 2**60 + 1, "NA"))
+    for condition in "a = b", f"b = {2**60}":
+        write("t.csv", f"outcome,pass,flag\nok,0,1\nbad,9 * ({condition}),0\n")
+        assert decisions(content=rows, table="t.csv") == ["flag", "pass", None]
+    write("in.csv", f"p_bad,a,b\n0.5,1,{2**60}\n0.5,1,0.5\n")
+    assert "--types b=float" in refusal("decide in.csv --cost t.csv -o out.csv")
+    assert decisions("--types b=float", table="t.csv") == ["flag", "pass"]
+
+
 def test_parameters_and_columns_can_be_set():
     assert decisions("--set amount=1000", "p_bad\n0.05\n", "per_row.csv") == ["flag"]
 

@@ -57,6 +57,7 @@ def _postgres_type(dtype):
     if isinstance(dtype, pl.List | pl.Array):
         return f"{_postgres_type(dtype.inner)}[]"
     names = {pl.Float64: "float8", pl.Float32: "real", pl.Boolean: "boolean", pl.Date: "date"}
+    names[pl.Decimal] = "numeric"
     return "bigint" if dtype.is_integer() else names.get(dtype.base_type(), "text")
 
 

@@ -291,6 +291,18 @@ def test_formulas(database):
         assert [t for t in triples if not same(t[1], t[2])] == [], formula
 
 
+def test_columns_of_other_types_are_compared_as_in_polars(database):
+    long = 2**60
+    frame = pl.DataFrame({"p_bad": 0.5, "a": [long, long + 1], "b": long, "f": 0.3, "d": "0.30"})
+    frame = frame.cast({"f": pl.Float32, "d": pl.Decimal(5, 2)})
+    conditions = "a = b", f"a IN (3, {long + 1})", "f > d", "COALESCE(f, 0) > 0.3"
+    policies = [
+        pu.Policy("p_bad", COSTS.with_cell("bad", "pass", f"9 * ({c})")) for c in conditions
+    ]
+    rows = check(database, frame, *policies)
+    assert rows == [("flag", "pass", "flag", "pass"), ("pass", "flag", "flag", "pass")]
+
+
 def same(a, b):
     return repr(a) == repr(b) or (None not in (a, b) and math.isclose(a, b, rel_tol=1e-15))
 

@@ -133,6 +133,10 @@ def test_a_condition_does_not_pass_over_an_unusable_value(formula, wanted):
         ("x = {}", [0, 1, 0]),
         ("x IN (5, {})", [0, 1, 0]),
         ("x BETWEEN {} AND 99", [0, 1, 1]),
+        ("COALESCE(x, 0) > {}", [0, 0, 1]),
+        ("ABS(-x) > {}", [0, 0, 1]),
+        ("-x >= -{}", [1, 1, 0]),
+        ("LEAST(IF(x > 0, x, 0), 99) = {}", [0, 1, 0]),
     ],
 )
 def test_a_float32_equals_the_number_that_it_shows(condition, wanted, limit):
@@ -142,6 +146,30 @@ def test_a_float32_equals_the_number_that_it_shows(condition, wanted, limit):
         assert values(pl.DataFrame({"x": np.array(near)}), table_of(formula)["x", "a"]) == wanted
         assert [computed(formula, {"x": float(x)}) for x in near] == wanted
     assert computed("IF(x = 16777217, 1, 0)", {"x": 16777216}) == 0
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.UInt64, pl.Decimal(38, 0)])
+@pytest.mark.parametrize(
+    "condition, wanted",
+    [
+        ("a = b", [0, 1, 0, 0]),
+        ("a > b", [0, 0, 1, 0]),
+        ("a = {0}", [0, 1, 0, 0]),
+        ("a > -{0}", [1, 1, 1, 1]),
+        ("a IN (7, {0})", [0, 1, 0, 1]),
+        ("a BETWEEN 8 AND {0}", [1, 1, 0, 0]),
+        ("CASE a WHEN {0} THEN TRUE ELSE FALSE END", [0, 1, 0, 0]),
+        ("a / {0} > 0.5", [1, 1, 1, 0]),
+    ],
+)
+def test_long_ids_are_compared_digit_for_digit(dtype, condition, wanted):
+    long = 1234567890123456789
+    frame = pl.DataFrame({"a": [long - 1, long, long + 1, 7], "b": long}).cast(dtype)
+    table = table_of(f"IF({condition.format(long)}, 1, 0)")
+    assert values(frame, table["x", "a"]) == wanted
+    assert list(map(table.utilities.row_values[0], frame.to_dicts())) == wanted
+    spelled = table.utilities.formulas[0]
+    assert values(frame, table_of(str(spelled.of(spelled.root)))["x", "a"]) == wanted
 
 
 def test_a_row_may_hold_an_array_without_dimensions():

@@ -33,8 +33,9 @@ class NullTested:
     named: frozenset[str]
 
 
-# How a column is read: as a "number", a "flag" or "text"; as the "int" or "bool" key of a group;
-# as a key of these groups, which have names; as these labels; or, with None, as its values show.
+# How a column is read: as a "number", an "id" that keeps all its digits, a "flag" or "text"; as the
+# "int" or "bool" key of a group; as a key of these groups, which have names; as these labels; or,
+# with None, as its values show.
 Kind: TypeAlias = str | KeyColumn | NullTested | Labels | None
 NUMERIC = ("number", "flag")
 
@@ -88,6 +89,8 @@ class Cells:
                     values = _numbers(name, kind == "flag", marks, part, strict, signs[name])
                 elif isinstance(kind, tuple):
                     values = _labels(name, kind)
+                elif kind == "id":
+                    values = _ids(name)
                 elif kind in ("int", "bool"):
                     values = _typed_keys(name, kind == "bool")
                 elif isinstance(kind, KeyColumn) and kind.date_shapes:
@@ -109,6 +112,19 @@ class Cells:
 
 def _as_digits(flags: pl.Expr) -> pl.Expr:
     return flags.str.strip_chars().str.to_lowercase().replace(_FLAGS)
+
+
+def _ids(name: str) -> pl.Expr:
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        ids = series[0].cast(pl.Int128, strict=False)
+        if len(others := series[0].filter(ids.is_null()).drop_nulls()):
+            raise BindingError(
+                f"The column {name!r} holds whole numbers, and also {others[0][:100]!r}. Pass "
+                f"--types {name}=text or --types {name}=float."
+            )
+        return ids
+
+    return per_batch([_labels(name, ())], Step(run, pl.Int128()))
 
 
 def _typed_keys(name: str, is_bool: bool) -> pl.Expr:
@@ -168,13 +184,13 @@ def _never_nearly_null(texts: pl.Expr, name: str, named: frozenset[str]) -> pl.E
 def _kind_shown(source: Source, name: str) -> Kind:
     """For a column whose use leaves its kind open, as in `a < b`, where 9 and '9' differ."""
     if stated := source.reading.types.get(name):
-        return "number" if stated in ("int", "float") else "text"
+        return {"int": "id", "float": "number"}.get(stated, "text")
     texts = (
         source.parts[0].first_rows([name]).select(present(column(name))).to_series().drop_nulls()
     )
     is_number = numbers.read_numbers(texts, ".", True).is_not_null()
     if is_number.all() and not texts.str.contains(r"^\s*0[0-9]").any():
-        return "number"
+        return "id" if texts.str.contains(r"^\s*-?[0-9]{16,}\s*$").any() else "number"
     if not is_number.any():
         return "text"
     raise BindingError(

@@ -87,6 +87,16 @@ class Writer:
     def as_double(self, sql: str) -> str:
         return f"CAST({sql} AS {self.double})"
 
+    def compared(self, template: str, left: str, right: str) -> str:
+        plain = template.format(left, right)
+        if self.dialect != "duckdb":
+            return plain
+        # DuckDB would round a decimal or an integer to the precision of a FLOAT beside it.
+        wide = template.format(*(f"TRY_CAST({x} AS DOUBLE)" for x in (left, right)))
+        return (
+            f"CASE WHEN 'FLOAT' IN (typeof({left}), typeof({right})) THEN {wide} ELSE {plain} END"
+        )
+
     def named(self, sql: str) -> str:
         if _PART.fullmatch(sql):
             return sql

@@ -24,7 +24,8 @@ _DTYPES: dict[Kind | None, Any] = {"number": pl.Float64, "text": pl.String, "fla
 def as_polars(node: Node, columns: Columns) -> pl.Expr:
     """`columns` has an expression and a type for each name."""
     if node.op == "constant":
-        return pl.lit(node.value, _DTYPES.get(node.kind))
+        value = float(node.value) if type(node.value) is int else node.value
+        return pl.lit(value, _DTYPES.get(node.kind))
     if node.op == "name":
         return _column(node, *columns[node.value])
     operands = [as_polars(operand, columns) for operand in node.operands]
@@ -96,7 +97,12 @@ def _column(node: Node, column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[pl.Expr]:
-    """The operands of a comparison, in which text beside a date or a time stands for one."""
+    """Text beside a date or a time stands for one, and whole numbers keep all their digits."""
+    if all(_is_whole(x, columns) for x in node.operands):
+        return [
+            columns[x.value][0].cast(pl.Int128) if x.op == "name" else pl.lit(x.value, pl.Int128)
+            for x in node.operands
+        ]
     for name in (operand.value for operand in node.operands if operand.op == "name"):
         dtype: Any = columns[name][1]
         if dtype == pl.Enum and node.op not in ("=", "<>", "IN"):
@@ -112,6 +118,13 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
                 for x, operand in zip(node.operands, operands, strict=True)
             ]
     return operands
+
+
+def _is_whole(node: Node, columns: Columns) -> bool:
+    if (node.op, node.kind) != ("name", None):
+        return node.op == "constant" and type(node.value) is int
+    dtype = columns[node.value][1]
+    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
 
 
 def _regex(pattern: str) -> str:
@@ -212,6 +225,9 @@ class SqlWriter(Protocol):
     def named(self, sql: str) -> str:
         """A short reference to a value, which is then computed once."""
 
+    def compared(self, template: str, left: str, right: str) -> str:
+        """A comparison of values whose types only the database knows."""
+
 
 def sql_number(value: float, double: str) -> str:
     """A literal that reads back as this very Float64."""
@@ -249,6 +265,8 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
     if node.op == "LIKE":
         return f"({operands[0]} LIKE {writer.text(node.value)})"
     template = operation_of(node).sql
+    if node.op in COMPARISONS and all(x.kind is None and x.op != "constant" for x in node.operands):
+        return writer.compared(template, *operands)
     for i, operand in enumerate(node.operands):
         if template.count(f"{{{i}}}") > 1 and operand.operands:
             operands[i] = writer.named(operands[i])

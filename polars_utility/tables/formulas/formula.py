@@ -179,6 +179,8 @@ def _converted(item: Any, wanted: type | None) -> Value:
     if type(item) is int or is_number(item):
         if wanted is not str:
             is_flag = wanted is bool or (wanted is None and isinstance(item, bool | np.bool_))
+            if wanted is None and abs(float(item)) >= tree.LONG:
+                raise TypeError
             return bool(item) if is_flag else float(item)
     elif isinstance(item, str) and wanted in (str, None):
         return str.__str__(item)

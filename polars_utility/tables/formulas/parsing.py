@@ -15,7 +15,7 @@ from polars_utility.tables.formulas import syntax
 from polars_utility.tables.formulas.evaluation import polars_sql
 from polars_utility.tables.formulas.operations import Kind
 from polars_utility.tables.formulas.syntax import NO_FORMULA, Refusal
-from polars_utility.tables.formulas.tree import KIND_NAMES, Node, constant, spelled
+from polars_utility.tables.formulas.tree import KIND_NAMES, LONG, Node, constant, spelled
 
 MOST_CHARACTERS = 100_000
 MOST_LEVELS = 120
@@ -52,6 +52,8 @@ def _as(node: Node, kind: Kind | None) -> Node:
     """The node as an operand of that kind."""
     if kind in (None, node.kind):
         return node
+    if _is_id(node):
+        return _as(constant(float(node.value)), kind)
     if node.kind is None or node.op in ("CASE", "COALESCE"):
         passed_on = node.op in ("CASE", "COALESCE")
         operands = [
@@ -72,6 +74,10 @@ def _as(node: Node, kind: Kind | None) -> Node:
     raise Refusal(f"uses {spelled(node)} where {KIND_NAMES[kind]} is needed")
 
 
+def _is_id(node: Node) -> bool:
+    return node.op == "constant" and type(node.value) is int
+
+
 def _each(node: Node) -> enumerate[Node]:
     return enumerate(node.operands)
 
@@ -82,15 +88,31 @@ def _is_result(node: Node, position: int) -> bool:
 
 def _alike(nodes: Sequence[Node]) -> list[Node]:
     """Nodes that are compared with each other, in one kind."""
-    kinds = {node.kind for node in nodes}
+    kinds = {"number" if _is_id(node) else node.kind for node in nodes}
     order: tuple[Kind, ...] = ("number", "flag", "text")
     kind = next((kind for kind in order if kind in kinds), None)
     return [_as(node, kind) for node in nodes]
 
 
+def _comparable(nodes: Sequence[Node]) -> list[Node]:
+    """As `_alike`, but a column meets ids, and the whole numbers beside them, digit for digit."""
+    others = [x for x in nodes if not _is_id(x) and not _is_whole(x)]
+    if any(map(_is_id, nodes)) and [(x.op, x.kind) for x in others] == [("name", None)]:
+        return [constant(int(x.value)) if _is_whole(x) else x for x in nodes]
+    return _alike(nodes)
+
+
+def _is_whole(node: Node) -> bool:
+    return (
+        (node.op, node.kind) == ("constant", "number")
+        and abs(node.value) < LONG
+        and node.value % 1 == 0
+    )
+
+
 def _alternatives(nodes: Sequence[Node]) -> tuple[list[Node], Kind | None]:
     """Nodes that stand in for each other. Text beside a column may be a number, such as '-inf'."""
-    if {node.kind for node in nodes} == {None, "text"}:
+    if {node.kind for node in nodes} == {None, "text"} and not any(map(_is_id, nodes)):
         return list(nodes), None
     alike = _alike(nodes)
     return alike, alike[0].kind
@@ -105,7 +127,7 @@ def _logical(op: str, *operands: Node) -> Node:
 
 
 def _compared(op: str, left: Node, right: Node) -> Node:
-    return Node(op, "flag", tuple(_alike([left, right])))
+    return Node(op, "flag", tuple(_comparable([left, right])))
 
 
 def _case(conditions: Sequence[Node], results: Sequence[Node]) -> Node:
@@ -213,7 +235,8 @@ def _convert(found: Any) -> Node:
 
 def _number(digits: str) -> float:
     try:
-        return float(digits)
+        is_id = digits.isdigit() and LONG <= float(digits) < 1e38
+        return int(digits) if is_id else float(digits)
     except ValueError:
         raise Refusal(NO_FORMULA) from None
 
@@ -237,7 +260,9 @@ def _convert_case(found: Any) -> Node:
 def _convert_operator(found: Any) -> Node | None:
     kind = type(found)
     if kind is exp.Neg:
-        node = _numeric("negative", _convert(found.this))
+        if _is_id(operand := _convert(found.this)):
+            return constant(-operand.value)
+        node = _numeric("negative", operand)
         number = node.operands[0].value if node.operands[0].op == "constant" else None
         return node if number is None else constant(-number)
     if kind is exp.Not:
@@ -262,7 +287,7 @@ def _convert_operator(found: Any) -> Node | None:
 def _convert_test(found: Any) -> Node | None:
     kind = type(found)
     if kind is exp.Between and not found.args.get("symmetric"):
-        x, low, high = _alike([_convert(found.args[part]) for part in ("this", "low", "high")])
+        x, low, high = _comparable([_convert(found.args[part]) for part in ("this", "low", "high")])
         return _logical("AND", _compared(">=", x, low), _compared("<=", x, high))
     if kind is exp.Is and isinstance(found.right, exp.Null):
         return Node("IS NULL", "flag", (_convert(found.left),))
@@ -271,7 +296,7 @@ def _convert_test(found: Any) -> Node | None:
             _compared("=", _convert(found.left), _convert(found.right)), constant(False)
         )
     if kind is exp.In and found.expressions:
-        x, *members = _alike([*map(_convert, [found.this, *found.expressions])])
+        x, *members = _comparable([*map(_convert, [found.this, *found.expressions])])
         if all(member.op == "constant" and member.value is not None for member in members):
             return Node("IN", "flag", (x, *members))
         tests = (_compared("=", x, member) for member in members)
@@ -287,7 +312,7 @@ def _left_to_polars(found: Any) -> Node:
     arguments: list[Node] = []
 
     def placeholder(argument: Node) -> Any:
-        arguments.append(argument)
+        arguments.append(_as(argument, "number") if _is_id(argument) else argument)
         return exp.Var(this=f"\0{len(arguments) - 1}\0")
 
     def lift(part: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +22,8 @@ from polars_utility.tables.formulas.operations import (
 
 Value: TypeAlias = float | str | bool | None
 
+# From here on, Float64 no longer tells a whole number from its neighbours.
+LONG = 2**53
 KIND_NAMES = {"number": "a number", "text": "text", "flag": "true or false"}
 # The words of the grammar. Any other word that no bracket follows is a name.
 KEYWORDS = {
@@ -42,7 +45,8 @@ class Node(NamedTuple):
     | LIKE | the text | the pattern |
     | polars | the arguments | Polars SQL, in pieces of text and positions of arguments |
 
-    `kind` is None where only the data can tell, as for the columns in `a = b`.
+    `kind` is None where only the data can tell, as for the columns in `a = b`. So it is for a
+    constant `int`, which is an id that is compared with a column digit for digit.
     """
 
     op: str
@@ -155,18 +159,26 @@ def _meeting_float32(comparison: Node) -> Node:
             single = np.float32(limit.value)
             digits = f"{single:.16e}".partition("e")[0].rstrip("0")
             if as_decimal(single) == limit.value != float(single) and len(digits) > 13:
-                cases.append((constant(float(single)), limit))
+                cases.append((float(single), limit.value))
 
     if comparison.op == "IN":
-        return comparison._replace(operands=(*comparison.operands, *(x for x, _ in cases)))
+        widened = (constant(old) for old, _ in cases)
+        return comparison._replace(operands=(*comparison.operands, *widened))
+    return comparison._replace(operands=tuple(_snapped(x, cases) for x in comparison.operands))
 
-    def snapped(x: Node) -> Node:
-        if not cases or (x.op, x.kind) != ("name", "number"):
-            return x
-        ((stored, limit),) = cases
-        return Node("CASE", "number", (Node("=", "flag", (x, stored)), limit, x))
 
-    return comparison._replace(operands=tuple(map(snapped, comparison.operands)))
+def _snapped(x: Node, cases: list[tuple[float, float]]) -> Node:
+    """With the second of a pair in place of the first, in each column whose value `x` may be."""
+    if not cases or x.kind != "number":
+        return x
+    if x.op == "name":
+        swaps = [(Node("=", "flag", (x, constant(old))), constant(new)) for old, new in cases]
+        return Node("CASE", "number", (*itertools.chain(*swaps), x))
+    if x.op in ("ABS", "negative"):
+        cases = list(dict.fromkeys([*cases, *((-old, -new) for old, new in cases)]))
+    elif x.op not in ("COALESCE", "CASE", "LEAST", "GREATEST", "to number"):
+        return x
+    return x._replace(operands=tuple(_snapped(operand, cases) for operand in x.operands))
 
 
 def _unusable(condition: Node) -> list[Node]:
