@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,9 +16,10 @@ from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column
 from polars_utility.cli.inputs.csv_files import MALFORMED
 from polars_utility.cli.inputs.files import STANDARD_STREAM, format_in_name
 from polars_utility.cli.inputs.source import Source, identity
-from polars_utility.cli.inputs.types import converted, infer_types
+from polars_utility.cli.inputs.types import TYPES, converted, infer_types
 from polars_utility.cli.options import Given
 from polars_utility.errors import InvalidDataError, SpecificationError
+from polars_utility.io.delta import is_table
 from polars_utility.io.sinks import Output, watched, with_progress, write_all
 from polars_utility.labels import listed
 from polars_utility.text import storage
@@ -106,16 +106,18 @@ def check_targets(source: Source | None, given: Given, *flags: str) -> None:
             raise SpecificationError(
                 "An output lies among the inputs, so a rerun would read it too. Write it elsewhere."
             )
-        if (
-            any(replaced)
-            and holds_rows
-            and given["rejects"]
-            and os.path.isfile(targets["--rejects"])
-        ):
+        if any(replaced) and holds_rows and _has_earlier_rejects(given):
             raise SpecificationError(
                 f"The output replaces the input, so {storage.shown(given['rejects'])} may hold the "
                 "only copy of an earlier run's rejects. Move it away, or name another file."
             )
+
+
+def _has_earlier_rejects(given: Given) -> bool:
+    path, options = given["rejects"], given["storage_options"]
+    if not path or path == STANDARD_STREAM:
+        return False
+    return storage.exists(path, options) or is_table(path, options)
 
 
 def say(given: Given, message: str) -> None:
@@ -141,7 +143,8 @@ class Job:
     def run(self, watch: Callable[[pl.Series], object]) -> None:
         source, work, given = self.source, self.work, self.given
         format = options.output_format(given)
-        columns = self._passed_through(format or format_in_name(given["output"]))
+        read, types = self._passed_through(format or format_in_name(given["output"]))
+        columns = read | {name: converted(read[name], name, t) for name, t in types.items()}
         result = pl.col(_RESULT)
         for index, name in enumerate(work.names):
             columns[name] = result.struct[index] if len(work.names) > 1 else result
@@ -152,9 +155,12 @@ class Job:
 
         with contextlib.ExitStack() as stack:
             query, outputs = with_progress(self._cells.query, given["progress"], stack), []
+            set_aside = None
             if given["rejects"]:
                 query = query.with_columns(self._reason().alias(_REASON)).cache()
-                outputs.append(self._rejects(query.filter(pl.col(_REASON).is_not_null())))
+                invalid = query.filter(pl.col(_REASON).is_not_null())
+                outputs.append(self._rejects(invalid))
+                set_aside = self._as_in_output(invalid, read, types)
                 query = query.filter(pl.col(_REASON).is_null())
             query = query.with_columns(work.result.alias(_RESULT))
             query = query.select(values.alias(name) for name, values in columns.items())
@@ -167,6 +173,7 @@ class Job:
                     partition_by=given["partition_by"],
                     replace=_replace(given["replace"]),
                     metadata=work.metadata,
+                    set_aside=set_aside,
                 )
             )
             write_all(outputs, source.schema, self._check_rejects)
@@ -191,7 +198,16 @@ class Job:
     def _as_written(self) -> dict[str, pl.Expr]:
         return {name: self._cells.as_written(name) for name in self.source.schema}
 
-    def _passed_through(self, format: str | None) -> dict[str, pl.Expr]:
+    def _as_in_output(
+        self, invalid: pl.LazyFrame, read: dict[str, pl.Expr], types: Mapping[str, str]
+    ) -> pl.LazyFrame:
+        """Invalid rows need not fit the types, so a value that does not is null."""
+        typed = read | {name: TYPES[t].exact(read[name]) for name, t in types.items() if t in TYPES}
+        kept = (values.alias(name) for name, values in typed.items() if name not in self.work.names)
+        return invalid.select(kept).rename(self.source.spellings, strict=False)
+
+    def _passed_through(self, format: str | None) -> tuple[dict[str, pl.Expr], dict[str, str]]:
+        """The input's columns, and the types that those of text are to get."""
         source, given, columns = self.source, self.given, self._as_written()
         stated = dict(
             zip(
@@ -206,7 +222,7 @@ class Job:
                     f"--types is for columns of text, and {name!r} is {source.schema[name]}."
                 )
         if format == "csv" or (format is None and given["output"] == STANDARD_STREAM):
-            return columns
+            return columns, {}
         inferred: Mapping[str, str] = {}
         if source.format == "csv":
             # Text that was read as numbers is written as numbers, where the format has types.
@@ -221,8 +237,7 @@ class Job:
                 if source.marks_malformed:
                     rows = rows.filter(pl.col(MALFORMED).is_null())
                 inferred = infer_types(rows, [n for n in columns if n not in [*stated, *numbers]])
-        types = {**inferred, **stated}
-        return columns | {name: converted(columns[name], name, t) for name, t in types.items()}
+        return columns, {**inferred, **stated}
 
     def _reason(self) -> pl.Expr:
         """Why a row is invalid. A row with a missing value is not: its result is null."""

@@ -91,6 +91,8 @@ def _storage_options(
     if not all("=" in item[1:] for item in given):
         raise click.UsageError("--storage-option takes NAME=VALUE, once for each option.")
     settings = dict(item.split("=", 1) for item in given)
+    if len(settings) < len(given):
+        raise click.UsageError("--storage-option takes each name once.")
     context.meta["secrets"] = settings  # So that no message shows them.
     return settings or None
 

@@ -18,6 +18,17 @@ from polars_utility.errors import UtilityError
 _COMMANDS = ["decide", "evaluate", "inspect", "fit", "report", "predict"]
 
 
+def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
+    """Of two values for one option, click would take the last without a word."""
+    *_, given = ctx.command.make_parser(ctx).parse_args(list(args))
+    for option in given:
+        if not isinstance(option, click.Option) or option.multiple:
+            continue
+        if given.count(option) > 1 and (option.secondary_opts or not option.is_flag):
+            flags = "/".join([*option.opts, *option.secondary_opts])
+            ctx.fail(f"{flags} is given more than once, and takes one value. Keep one.")
+
+
 class _Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
@@ -30,6 +41,14 @@ class _Program(click.Group):
             f"polars_utility.cli.commands.{cmd_name}"
         ).command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(click.Context(command, ctx, name), rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

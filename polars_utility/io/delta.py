@@ -46,8 +46,21 @@ def import_deltalake() -> Any:
     return deltalake
 
 
+def is_table(path: storage.Location, storage_options: storage.StorageOptions) -> bool:
+    """Whether a Delta table is seen to be there."""
+    if not storage.is_url(path):
+        return (storage.local_path(path) / "_delta_log").is_dir()
+    if not str(path).startswith("http"):
+        with contextlib.suppress(FileError):
+            log = f"{str(path).rstrip('/')}/_delta_log/"
+            return bool(storage.list_objects(log, storage_options, most=1))
+    return False
+
+
 def refuse_inside_table(path: Path) -> None:
     """A table reads only the files in its log, and its clean-up deletes the others."""
+    if is_table(path, None):
+        raise FileError(f"{path} is a Delta table.", Advice("format_delta", 'Pass format="delta".'))
     for folder in path.parents:
         if (folder / "_delta_log").is_dir():
             raise FileError(
@@ -175,7 +188,7 @@ class DeltaDraft(Draft):
 
     def check_target(self) -> None:
         with self._reported():
-            self._settle_keys(self._open())
+            self.key_types = {key: self.schema[key] for key in self._settle_keys(self._open())}
 
     def _settle_keys(self, table: Any) -> list[str]:
         """The keys to write with: those that were given, or else the table's own."""
@@ -251,6 +264,7 @@ class DeltaDraft(Draft):
             named = pl.DataFrame([files.get_column(f"partition.{key}") for key in keys])
             earlier = partitions.partitions_of(named.unique())
         kept = partitions.surviving(earlier, new, keys, self.replace, self.name)
+        partitions.check_not_stale(kept, new, keys, self.replace, self.set_aside, self.name)
         if not new:
             self.arguments = None
         elif kept or self.columns == dict(self.schema):

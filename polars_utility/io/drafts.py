@@ -16,7 +16,7 @@ import threading
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -34,6 +34,8 @@ class Draft:
 
     # Whether `publish` still has work to do that may well fail, such as an upload.
     publishing_may_fail = False
+    # The partition keys with their stored types, known once the draft has been entered.
+    key_types: Mapping[str, Any] = {}
 
     def __init__(self, location: storage.Location, write: Writer) -> None:
         self.write = write
@@ -47,6 +49,7 @@ class Draft:
         self._prefix = f".{self.target.stem[:40]}-{checksum:08x}-draft-"
         self.home = self.target.with_name(self._prefix + self.run)
         self.path = self.home / "unfinished"
+        self.set_aside: list[pl.DataFrame] = []
 
     def check_target(self) -> None:
         """Refuse a target that could not be replaced, before the query runs."""
@@ -54,6 +57,18 @@ class Draft:
     def plan(self, query: pl.LazyFrame) -> pl.LazyFrame:
         """The query with a sink into the draft."""
         return self.write(query, self.path)
+
+    def plan_set_aside(self, rows: pl.LazyFrame) -> list[pl.LazyFrame]:
+        """The query, if one is needed, that notes the keys of these rows in `set_aside`."""
+        present = rows.collect_schema()
+        keys = [
+            pl.selectors.by_name(key).as_expr().cast(dtype, strict=False)
+            for key, dtype in self.key_types.items()
+            if key in present
+        ]
+        if not keys:
+            return []
+        return [rows.select(keys).unique().sink_batches(self.set_aside.append, lazy=True)]
 
     def seal(self) -> None:
         """Make every check, and do all the work, that does not touch the target."""

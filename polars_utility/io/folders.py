@@ -56,7 +56,7 @@ class FolderDraft(Draft):
     ) -> None:
         super().__init__(location, write)
         self.schema, self.replace = schema, replace
-        self.keys = {key: schema[key] for key in keys}
+        self.keys = self.key_types = {key: schema[key] for key in keys}
         # A Parquet file needs at least one column.
         self.always_flat = len(keys) == len(schema) or bool(partitions.unnameable(self.keys, []))
         self._written = self.home / "written"
@@ -183,6 +183,9 @@ class FolderDraft(Draft):
     def _kept(self, earlier: list[Part], new: list[Part]) -> list[Part]:
         before, after = ({part.partition for part in parts} for parts in (earlier, new))
         staying = partitions.surviving(before, after, list(self.keys), self.replace, self.target)
+        partitions.check_not_stale(
+            staying, after, list(self.keys), self.replace, self.set_aside, self.target
+        )
         kept = [part for part in earlier if part.partition in staying]
         if kept and new:
             old, added = (dict(_scan(parts[0].path).collect_schema()) for parts in (kept, new))

@@ -142,6 +142,36 @@ def surviving(
     return set() if replace == "all" else others
 
 
+def check_not_stale(
+    kept: Iterable[Partition],
+    new: Iterable[Partition],
+    keys: Sequence[str],
+    replace: Replace,
+    set_aside: Sequence[pl.DataFrame],
+    where: object,
+) -> None:
+    """Refuse to keep a partition whose new rows were all set aside.
+
+    Its rows would pass for this run's. To remove them would let one stray row erase a day.
+    """
+    if not set_aside:
+        return
+    invalid = pl.concat(set_aside)
+    known = [key for key in replaced_by(keys, replace) if key in invalid.columns]
+
+    def by_known(partitions: Iterable[Partition]) -> set[Partition]:
+        return {tuple(partition[keys.index(key)] for key in known) for partition in partitions}
+
+    rejected = partitions_of(pl.DataFrame([invalid.get_column(key) for key in known]))
+    if stale := (by_known(kept) - by_known(new)).intersection(rejected):
+        names = sorted(unquote(folder_of(known, partition)) for partition in stale)
+        raise FileError(
+            f"{where} holds earlier rows for {listed(names)}, where every new row is invalid, so "
+            "nothing was changed. Mend the new rows. Or leave them out of the input to keep the "
+            "earlier ones, or delete the earlier ones first."
+        )
+
+
 def check_same_columns(earlier: Mapping[str, Any], new: Mapping[str, Any], where: object) -> None:
     """Partitions with different columns could not be read as one table."""
     differences = [

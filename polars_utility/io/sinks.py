@@ -16,7 +16,7 @@ import polars as pl
 from polars_utility._engine.shutdown import note_failed_query
 from polars_utility.errors import Advice, FileError, SpecificationError
 from polars_utility.io.arrow import as_lazy_frame
-from polars_utility.io.delta import DeltaDraft, refuse_inside_table
+from polars_utility.io.delta import DeltaDraft, is_table, refuse_inside_table
 from polars_utility.io.drafts import Draft, FileDraft, ObjectDraft, StandardOutput
 from polars_utility.io.folders import FolderDraft
 from polars_utility.io.partitions import Replace, replaced_by
@@ -43,6 +43,7 @@ class Output:
     """A query and where it goes, with the arguments of `sink`.
 
     `options` are for the format's own writer. `metadata` goes into Parquet files and Delta commits.
+    `set_aside` is the invalid rows that the query leaves out, with the columns that they have.
     """
 
     query: pl.LazyFrame
@@ -53,6 +54,7 @@ class Output:
     replace: Replace = None
     storage_options: storage.StorageOptions = field(default=None, repr=False)
     metadata: Mapping[str, str] = field(default_factory=dict)
+    set_aside: pl.LazyFrame | None = None
 
     def __post_init__(self) -> None:
         self.schema = self.query.collect_schema()
@@ -61,10 +63,16 @@ class Output:
         self.compression = _COMPRESSIONS.get(self.name.suffix.lower())
         if self.compression:
             self.name = PurePath(self.name.stem)
-        usual = "parquet" if self.partition_by else "csv" if self.is_piped else None
-        self.format = self.format or format_of(self.name) or usual
+        self.format = self.format or format_of(self.name) or self._unstated_format()
         self._check_format()
         self._check_partitions()
+
+    def _unstated_format(self) -> str | None:
+        if self.is_piped:
+            return "csv"
+        if is_table(self.path, self.storage_options):
+            return "delta"
+        return "parquet" if self.partition_by else None
 
     def _check_format(self) -> None:
         where = storage.shown(self.path)
@@ -187,6 +195,9 @@ def write_all(
             drafts = [stack.enter_context(output.draft(batch)) for output in outputs]
             stack.enter_context(batches_of_at_most(batch))
             plans = [draft.plan(o.query) for o, draft in zip(outputs, drafts, strict=True)]
+            for output, draft in zip(outputs, drafts, strict=True):
+                if output.set_aside is not None and output.replace not in (None, "all"):
+                    plans += draft.plan_set_aside(output.set_aside)
             try:
                 pl.collect_all(plans, engine="streaming")
             except BaseException:
@@ -262,7 +273,8 @@ def sink(
             compresses CSV and NDJSON.
         partition_by: Columns by which to split the rows into a folder of Parquet files, or into the
             partitions of a Delta table.
-        format: `"parquet"`, `"ipc"`, `"csv"`, `"ndjson"` or `"delta"`.
+        format: `"parquet"`, `"ipc"`, `"csv"`, `"ndjson"` or `"delta"`. A path with no known ending
+            needs none if it is a Delta table already.
         replace: What happens to earlier partitions that the new rows lack. By default they are an
             error. `"partitions"` keeps them, and `"all"` removes them. A list of some of the keys,
             such as `["day"]`, removes those of the days that are written and keeps the rest.

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from polars_utility.errors import Advice, FileError
+from polars_utility.errors import FileError
 
 MARKER = "_polars-utility-"
 _MARKER = re.compile(MARKER + "([0-9a-f]{12})")
@@ -58,10 +58,6 @@ def check_swappable(folder: Path) -> None:
         raise FileError(f"{folder} is read-only.")
     if Path.cwd().is_relative_to(folder) or os.path.ismount(folder):
         raise FileError(f"{folder} cannot be replaced while in use. Write to a folder inside it.")
-    if (folder / "_delta_log").exists():
-        raise FileError(
-            f"{folder} is a Delta table.", Advice("format_delta", 'Pass format="delta".')
-        )
     is_ours = bool(ids_in(folder))
     for path in files_in(folder)[1]:
         if path.suffix.lower() in (".parquet", ".pq") or not (is_ours or path.parent == folder):

@@ -17,6 +17,8 @@ _SPACES = r"\s\u{a0}\u{202f}\u{2009}'’"  # noqa: RUF001
 def tidy(texts: pl.Expr) -> pl.Expr:
     """Undo spellings that mean the same everywhere: currency, minus signs, spaced thousands."""
     texts = texts.str.strip_chars().str.strip_prefix("'")
+    # Excel's accounting format shows zero as a dash beside the currency.
+    texts = texts.str.replace(rf"^({_CURRENCY}\s*-|-\s*{_CURRENCY})$", "0")
     # A sign between digits stays, as 1€50 is not 150.
     texts = texts.str.replace(rf"^([^0-9]*?)\s*{_CURRENCY}\s*|\s*{_CURRENCY}\s*([^0-9]*)$", "$1$2")
     texts = texts.str.replace(r"^[−–]", "-")  # noqa: RUF001

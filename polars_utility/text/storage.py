@@ -207,6 +207,19 @@ def list_objects(url: str, storage_options: StorageOptions, most: int | None = N
     return sorted(f"{root}/{key}" for key in keys[:most])
 
 
+def exists(path: Location, storage_options: StorageOptions) -> bool:
+    """Whether there is such a file or object. A store that does not say raises."""
+    if not is_url(path):
+        return local_path(path).is_file()
+    with reported(f"Cannot tell whether {shown(path)} exists", path, storage_options):
+        store, key = _open(str(path), storage_options)
+        try:
+            store.head(key)
+        except FileNotFoundError:
+            return False
+    return True
+
+
 def check_reachable(url: str, storage_options: StorageOptions) -> None:
     """Refuse a URL or options that no client takes, before any work is done. Sends no data."""
     with reported(f"Cannot use {shown(url)}", url, storage_options):

@@ -60,3 +60,7 @@ def decisions(*arguments, **settings):
 
 def words(printed):
     return [line.split() for line in printed.splitlines()]
+
+
+def storage_flags(bucket):
+    return " ".join(f"--storage-option {name}={value}" for name, value in bucket.options.items())

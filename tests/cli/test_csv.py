@@ -239,3 +239,13 @@ def test_text_that_may_be_null_is_not_guessed(test):
     write("in.csv", "p_bad,pledge\n0.5,7\n0.5,NA\n")
     write("t.csv", 'outcome,pass,flag\nok,0,1\nbad,"IF(pledge IS NULL, 9, 0)",0\n')
     assert decisions(table="t.csv") == ["pass", "flag"]
+
+
+@pytest.mark.parametrize("zero, five", [(" $ -   ", "$5"), ("$-", "$5"), (" -\u00a0€ ", "5 €")])
+def test_the_dash_of_an_accounting_format_is_zero(zero, five):
+    content = f"p_bad,amount\n0.5,{zero}\n0.5,{five}\n0.5,-\n"
+    result = decide("", content, table="per_row.csv")
+    assert result["amount"].to_list() == [0, 5, None]
+    assert result["decision"].to_list() == ["pass", "flag", None]
+    write("t.csv", f"outcome,pass,flag\nok,{zero},1\nbad,{five},{zero}\n")
+    assert decisions("", "p_bad\n0.16\n0.17\n", table="t.csv") == ["pass", "flag"]

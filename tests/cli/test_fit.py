@@ -88,11 +88,14 @@ def test_accuracy_is_met_by_abstaining():
         ("--rate outcome=bad,at_most=0.1", "Write --rate"),
         ("--recall bad:hold=0.9", "'hold'"),
         ("--recall bad:flag=0.9999", "rows"),
-        ("-o in.csv", "a file of its own"),
     ],
 )
 def test_errors(options, message):
     assert message in refusal(f"{FIT} {options}")
+
+
+def test_the_policy_does_not_replace_the_rows():
+    assert "a file of its own" in refusal(FIT.replace("policy.toml", "in.csv"))
 
 
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.Boolean])

@@ -16,7 +16,17 @@ import pyarrow as pa
 import pytest
 
 import polars_utility as pu
-from tests.cli.support import ROWS, decide, decisions, invoke, process, refusal, run, write
+from tests.cli.support import (
+    ROWS,
+    decide,
+    decisions,
+    invoke,
+    process,
+    refusal,
+    run,
+    storage_flags,
+    write,
+)
 
 REST = "--cost costs.csv -o out.csv"
 SCORES = pl.DataFrame({"id": [1, 2], "p_bad": [0.05, 0.5]})
@@ -236,3 +246,40 @@ def test_ids_that_pandas_stored_as_a_range_are_kept():
         rows.to_parquet(f"days/{day}.parquet")
     assert decide(source="days/0.parquet")["id"].to_list() == [101, 103, 105]
     assert decide(source="days")["id"].to_list() == [101, 103, 105, 7, 3, 20]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_range_of_ids_is_kept_in_any_file_and_any_place(bucket, remote):
+    import pandas as pd
+
+    def put(name, index):
+        content = pd.DataFrame({"p_bad": [0.05, 0.5]}, index=index).to_parquet()
+        write(name, content)
+        bucket.client.put_object(Bucket=bucket.name, Key=name, Body=content)
+
+    root, keys = f"{bucket.url}/" * remote, storage_flags(bucket)
+    put("days/day=1/a.parquet", pd.Index([7, 3], name="id"))
+    put("days/day=2/a [1].parquet", pd.RangeIndex(101, 105, 2, name="id"))
+    rows = decide(keys, source=f"{root}days").select("id", "day").rows()
+    assert rows == [(7, 1), (3, 1), (101, 2), (103, 2)]
+    assert decide(keys, source=f"{root}days/day=2")["id"].to_list() == [101, 103]
+    put("days/day=1/a.parquet", None)
+    assert "has the columns ['id'," in refusal(f"decide {root}days {REST} {keys}")
+
+
+@pytest.mark.parametrize("ending", ["parquet", "ipc"])
+@pytest.mark.parametrize("types", [(pl.Float32, pl.Float64), (pl.Float64, pl.Float32)])
+def test_files_may_differ_in_the_width_of_their_floats(types, ending):
+    for day, dtype in enumerate(types):
+        rows = pl.DataFrame(
+            {"p_bad": [0.05, 0.7, 0.6, None], "pair": [[0.3, 0.7]] * 4},
+            {"p_bad": dtype, "pair": pl.Array(dtype, 2)},
+        )
+        Path(f"data/day={day}").mkdir(parents=True)
+        getattr(rows, f"write_{ending}")(f"data/day={day}/a.{ending}")
+    # As a Float32, 0.7 is a little less than 0.7, and still meets that limit.
+    result = decide("--columns p_bad --abstain-below 0.7", source="data")
+    assert result["decision"].to_list() == ["pass", "flag", "abstain", None] * 2
+    assert result["p_bad"].to_list() == [0.05, 0.7, 0.6, None] * 2
+    assert result["pair"].to_list() == [[0.3, 0.7]] * 8
+    assert result["day"].to_list() == [0] * 4 + [1] * 4

@@ -2,12 +2,13 @@
 
 import datetime as dt
 import gzip
+import shutil
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.cli.support import ROWS, decide, refusal, run, write
+from tests.cli.support import ROWS, decide, refusal, run, storage_flags, write
 from tests.io.object_storage import bucket  # noqa: F401
 
 
@@ -144,7 +145,7 @@ class TestObjectStorage:
         self.put = lambda key, body: bucket.client.put_object(Bucket=name, Key=key, Body=body)
         self.get = lambda key: bucket.client.get_object(Bucket=name, Key=key)["Body"].read()
         self.put("costs.csv", Path("costs.csv").read_bytes())
-        return " ".join(f"--storage-option {k}={v}" for k, v in bucket.options.items())
+        return storage_flags(bucket)
 
     def test_input_table_policy_and_output(self, keys):
         url = self.url
@@ -189,3 +190,73 @@ def test_a_rerun_in_place_keeps_the_only_copy_of_the_rejects():
     assert "only copy" in refusal(f"{line} first.csv")
     run(f"{line} second.csv")
     assert [pl.read_csv(name)["id"].to_list() for name in ("in.csv", "first.csv")] == [[1], [2]]
+
+
+def test_a_rerun_in_a_bucket_keeps_the_only_copy_of_the_rejects(bucket):  # noqa: F811
+    bucket.client.put_object(Bucket=bucket.name, Key="in.csv", Body=b"id,p_bad\n1,0.5\n2,1.5\n")
+    url, keys = bucket.url, storage_flags(bucket)
+    line = f"decide {url}/in.csv --cost costs.csv -o {url}/in.csv --overwrite {keys} --rejects"
+    run(f"{line} {url}/first.csv")
+    assert "only copy" in refusal(f"{line} {url}/first.csv")
+    run(f"{line} {url}/second.csv")
+    assert pl.read_csv(bucket.read("first.csv"))["id"].to_list() == [2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--partition-by day --replace partitions",
+        "--partition-by day --replace partitions --types day=int",
+        "--partition-by day,decision --replace day --infer-types",
+        "--partition-by day,decision --replace partitions",
+        "--partition-by day --replace partitions --format delta --types day=int",
+    ],
+)
+def test_a_day_of_nothing_but_rejects_does_not_keep_its_old_decisions(options):
+    is_delta = "delta" in options and pytest.importorskip("deltalake")
+    line = f"decide in.csv --cost costs.csv -o out --rejects r.csv {options}"
+
+    def days():
+        rows = pl.read_delta("out") if is_delta else pl.read_parquet("out")
+        return sorted(rows.select("day", "p_bad").rows())
+
+    write("in.csv", "day,p_bad\n1,0.5\n2,0.5\n")
+    run(line)
+    for rows in "2,7\n", "1,0.6\n2,7\n":
+        write("in.csv", f"day,p_bad\n{rows}")
+        assert "earlier rows for ['day=2']" in refusal(line)
+    if is_delta:
+        assert "day=2" in refusal(line.replace("--partition-by day", ""))
+
+    # Rejects are no obstacle beside a valid row, or on a day that has no earlier rows.
+    write("in.csv", "day,p_bad\n1,0.7\n1,7\n3,7\nTotal\n")
+    run(line)
+    assert days() == [(1, 0.7), (2, 0.5)]
+
+    write("in.csv", "day,p_bad\n1,0.6\n2,7\n")
+    is_delta.DeltaTable("out").delete("day = 2") if is_delta else shutil.rmtree("out/day=2")
+    run(line)
+    assert days() == [(1, 0.6)]
+    assert pl.read_csv("r.csv")["day"].to_list() == [2]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("options", ["", "--partition-by y --replace partitions"])
+def test_a_delta_table_that_exists_needs_no_format(bucket, remote, options):  # noqa: F811
+    pytest.importorskip("deltalake")
+    table = f"{bucket.url}/out" if remote else "out"
+    line = f"decide in.csv --cost costs.csv -o {table} {options} {storage_flags(bucket)}"
+    run(f"{line} --format delta")
+    write("in.csv", ROWS.replace("0.05", "0.95"))
+    run(line)
+    rows = pl.read_delta(table, storage_options=bucket.options if remote else None)
+    assert rows.sort("id")["decision"].to_list() == ["flag", "flag", None]
+
+
+def test_a_delta_table_with_the_name_of_a_file_needs_its_format():
+    pytest.importorskip("deltalake")
+    line = "decide in.csv --cost costs.csv -o out.parquet"
+    run(f"{line} --format delta")
+    assert "is a Delta table. Pass --format delta." in refusal(line)
+    run(f"{line} --format delta")
+    assert pl.read_delta("out.parquet").height == 3

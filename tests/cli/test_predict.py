@@ -70,7 +70,9 @@ def test_a_budget_in_groups():
 )
 def test_hints(options, hint, fix, expected):
     assert hint in refusal(f"predict in.csv -o out.csv --forecast {options}")
-    assert predictions(f"--forecast {options} {fix}") == [expected, None]
+    words = f"--forecast {options} {fix}".split()
+    mended = dict(zip(words[::2], words[1::2], strict=True))
+    assert predictions(" ".join(map(" ".join, mended.items()))) == [expected, None]
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_folders_and_tables_are_not_mixed(tmp_path):
         pu.sink(OLD, tmp_path / "folder", format="delta")
     pu.sink(OLD, tmp_path / "table", partition_by="day", format="delta")
     with pytest.raises(pu.FileError, match=r'is a Delta table\. Pass format="delta"'):
-        pu.sink(OLD, tmp_path / "table", partition_by="day")
+        pu.sink(OLD, tmp_path / "table", partition_by="day", format="parquet")
 
 
 def test_mistakes(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_utility.cli.inputs import columnar_files
 from polars_utility.cli.inputs.csv_files import MALFORMED, CsvFile
 from polars_utility.cli.inputs.files import STANDARD_STREAM, DataFile, Reading, find_files
 from polars_utility.cli.inputs.ndjson_files import NdjsonFiles
@@ -86,10 +86,8 @@ class Source:
             self.parts = [_with_keys(_part(file, shared.scan(file)), file) for file in files]
         elif self.format == "delta":
             self.parts = [_part(file, _scan_delta(file, reading)) for file in files]
-        elif _pandas_range(files[0]):
-            self.parts = [_with_keys(_part(f, self._scan_with_range(f)), f) for f in files]
         else:
-            self.parts = [_part(files[0], self._scan_columnar(files))]
+            self.parts = [_part(*scanned) for scanned in columnar_files.scan(files, reading)]
         self.spellings: dict[str, str] = {}
         self.parts = [self._respelled(part, wanted) for part in self.parts]
         self._require_same_columns()
@@ -137,58 +135,19 @@ class Source:
             if own != first:
                 raise _mismatch(part.name, own, self.parts[0].name, first)
 
-    def _scan_columnar(self, files: list[DataFile]) -> pl.LazyFrame:
-        """A key has the type that it has in the files, if it is there too."""
-        scan: Callable[..., pl.LazyFrame] = (
-            pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
-        )
-        options = {"glob": False, "storage_options": self.reading.storage_options}
-        paths, keys = [file.path for file in files], list(files[0].keys)
-        inside = self._schema_of(files[0])
-        if odd := next((file for file in files if list(file.keys) != keys), None):
-            if any(key not in inside for file in files for key in file.keys):
-                raise FileError(
-                    f"The folders of {files[0]} give it the keys {listed(keys)}, but those of "
-                    f"{odd} give {listed(odd.keys)}. Use the two in separate runs."
-                )
-            keys = []
-        if all(key in inside for key in keys):
-            return scan(paths, hive_partitioning=False, **options)
-        types = {key: inside.get(key) or _key_type([f.keys[key] for f in files]) for key in keys}
-        return scan(paths, hive_partitioning=True, hive_schema=types, **options)
-
-    def _scan_with_range(self, file: DataFile) -> pl.LazyFrame:
-        query = self._scan_one(file)
-        name, numbers = _pandas_range(file) or ("", None)
-        # A program that drops rows may keep pandas' record, which then describes other rows.
-        if numbers is None or len(numbers) != query.select(pl.len()).collect().item():
-            return query
-        if name in query.collect_schema():
-            return query
-        position = pl.first().cast(pl.Int64)
-        return query.with_row_index(name).with_columns(position * numbers.step + numbers.start)
-
-    def _scan_one(self, file: DataFile) -> pl.LazyFrame:
-        scan = pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
-        options = self.reading.storage_options
-        return scan(file.path, glob=False, hive_partitioning=False, storage_options=options)
-
-    def _schema_of(self, file: DataFile) -> pl.Schema:
-        with storage.reported(f"Cannot read {file}", file.path, self.reading.storage_options):
-            return self._scan_one(file).collect_schema()
-
     def blame(self) -> None:
         """After Polars has failed, raise for the file that is at fault, which it does not name."""
         if self.format not in ("parquet", "ipc"):
             return
         files = [f for f in self.files if storage.is_url(f.path) or os.path.isfile(f.path)]
-        schemas = list(map(self._schema_of, files))
-        for file, own in zip(files, schemas, strict=True):
+        # Files that are parts of their own have been compared already.
+        schemas = [columnar_files.schema_of(f, self.reading) for f in files if len(self.parts) == 1]
+        for file, own in zip(files, schemas, strict=False):
             if dict(own) != dict(schemas[0]):
                 raise _mismatch(str(file), own, str(files[0]), schemas[0])
         for file in files:
             with storage.reported(f"Cannot read {file}", file.path, self.reading.storage_options):
-                self._scan_one(file).sink_batches(lambda _: None)
+                columnar_files.scan_as_stored([file], self.reading).sink_batches(lambda _: None)
 
 
 def identity(path: str | os.PathLike[str]) -> str:
@@ -200,32 +159,6 @@ def identity(path: str | os.PathLike[str]) -> str:
 
 def joined(queries: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     return pl.concat(queries, how="diagonal") if len(queries) > 1 else queries[0]
-
-
-def _pandas_range(file: DataFile) -> tuple[str, range] | None:
-    """A named index of evenly spaced ids, which pandas writes as metadata and not as a column."""
-    if file.format != "parquet" or not os.path.isfile(file.path):
-        return None
-    # A damaged file is reported when it is scanned.
-    unusable = OSError, pl.exceptions.PolarsError, ValueError, LookupError, TypeError
-    with contextlib.suppress(*unusable), open(file.path, "rb") as stream:
-        (index,) = json.loads(pl.read_parquet_metadata(stream)["pandas"])["index_columns"]
-        if isinstance(index["name"], str):
-            return index["name"], range(index["start"], index["stop"], index["step"])
-    return None
-
-
-def _key_type(values: list[str | None]) -> pl.DataType:
-    """Text, unless every value is the very spelling of an integer, a Boolean or a date."""
-    texts = pl.Series(values, dtype=pl.String).drop_nulls()
-    for typed in (
-        texts.cast(pl.Int64, strict=False),
-        texts == "true",
-        texts.str.to_date("%Y-%m-%d", strict=False),
-    ):
-        if len(texts) and typed.cast(pl.String).equals(texts):
-            return typed.dtype
-    return pl.String()
 
 
 def _mismatch(name: str, own: Any, other_name: str, other: Any) -> FileError:

@@ -1,0 +1,127 @@
+"""Parquet and IPC files, with the keys of their folders and the ids that pandas left out."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import polars as pl
+
+from polars_utility.cli.inputs.files import DataFile, Reading
+from polars_utility.errors import FileError
+from polars_utility.labels import listed
+from polars_utility.text import storage
+
+
+def scan(files: Sequence[DataFile], reading: Reading) -> list[tuple[DataFile, pl.LazyFrame]]:
+    """One query for all the files, or one for each if some need a change to fit the others."""
+    with ThreadPoolExecutor(16) as pool:  # In a bucket, each footer is a request.
+        schemas = list(pool.map(lambda file: schema_of(file, reading), files))
+        ranges = list(pool.map(lambda file: _pandas_range(file, reading), files))
+    keys, mixed = _key_types(files, schemas[0]), _of_mixed_width(schemas)
+    if not (mixed or any(ranges)):
+        return [(files[0], scan_as_stored(files, reading, keys))]
+    scanned = []
+    for file, schema, ids in zip(files, schemas, ranges, strict=True):
+        query = scan_as_stored([file], reading, keys)
+        query = query.with_columns(_widened(name, schema[name]) for name in mixed if name in schema)
+        scanned.append((file, _with_range(query, *ids) if ids else query))
+    return scanned
+
+
+def scan_as_stored(
+    files: Sequence[DataFile], reading: Reading, keys: dict[str, pl.DataType] | None = None
+) -> pl.LazyFrame:
+    scanner: Callable[..., pl.LazyFrame] = (
+        pl.scan_parquet if files[0].format == "parquet" else pl.scan_ipc
+    )
+    return scanner(
+        [file.path for file in files],
+        glob=False,
+        hive_partitioning=bool(keys),
+        hive_schema=keys,
+        storage_options=reading.storage_options,
+    )
+
+
+def schema_of(file: DataFile, reading: Reading) -> pl.Schema:
+    with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
+        return scan_as_stored([file], reading).collect_schema()
+
+
+def _key_types(files: Sequence[DataFile], inside: pl.Schema) -> dict[str, pl.DataType] | None:
+    """The keys to take from the folders. One that the files hold too has its type from them."""
+    keys = list(files[0].keys)
+    if all(key in inside for file in files for key in file.keys):
+        return None
+    if odd := next((file for file in files if list(file.keys) != keys), None):
+        raise FileError(
+            f"The folders of {files[0]} give it the keys {listed(keys)}, but those of "
+            f"{odd} give {listed(odd.keys)}. Use the two in separate runs."
+        )
+    return {key: inside.get(key) or _key_type([f.keys[key] for f in files]) for key in keys}
+
+
+def _key_type(values: list[str | None]) -> pl.DataType:
+    """Text, unless every value is the very spelling of an integer, a Boolean or a date."""
+    texts = pl.Series(values, dtype=pl.String).drop_nulls()
+    for typed in (
+        texts.cast(pl.Int64, strict=False),
+        texts == "true",
+        texts.str.to_date("%Y-%m-%d", strict=False),
+    ):
+        if len(texts) and typed.cast(pl.String).equals(texts):
+            return typed.dtype
+    return pl.String()
+
+
+def _pandas_range(file: DataFile, reading: Reading) -> tuple[str, range] | None:
+    """A named index of evenly spaced ids, which pandas writes as metadata and not as a column."""
+    if file.format != "parquet":
+        return None
+    with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
+        metadata = pl.read_parquet_metadata(file.path, storage_options=reading.storage_options)
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        (index,) = json.loads(metadata["pandas"])["index_columns"]
+        if isinstance(index["name"], str):
+            return index["name"], range(index["start"], index["stop"], index["step"])
+    return None
+
+
+def _with_range(query: pl.LazyFrame, name: str, ids: range) -> pl.LazyFrame:
+    # A program that drops rows may keep pandas' record, which then describes other rows.
+    if name in query.collect_schema() or len(ids) != query.select(pl.len()).collect().item():
+        return query
+    return query.with_row_index(name).with_columns(pl.first().cast(pl.Int64) * ids.step + ids.start)
+
+
+def _of_mixed_width(schemas: Sequence[pl.Schema]) -> list[str]:
+    """The columns that hold Float32 in some files and Float64 in the others."""
+    types: dict[str, set[Any]] = {}
+    for schema in schemas:
+        for name, dtype in schema.items():
+            types.setdefault(name, set()).add(dtype)
+    return [
+        name
+        for name, found in types.items()
+        if len(found) > 1 and len({_float32_as(pl.Float64(), dtype) for dtype in found}) == 1
+    ]
+
+
+def _widened(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Each Float32 as the decimal that it shows, so that 0.7 still meets a limit of 0.7."""
+    shown = pl.selectors.by_name(name).as_expr().cast(_float32_as(pl.String(), dtype))
+    return shown.cast(_float32_as(pl.Float64(), dtype))
+
+
+def _float32_as(other: pl.DataType, dtype: Any) -> Any:
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _float32_as(other, field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_float32_as(other, dtype.inner), dtype.size)
+    if isinstance(dtype, pl.List):
+        return pl.List(_float32_as(other, dtype.inner))
+    return other if dtype == pl.Float32 else dtype
