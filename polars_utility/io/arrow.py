@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 _LARGEST_GROUP, _MOST_BATCHES = 2**19, 4096
 _WORTH_COPYING = 256  # Below this many rows, handling a batch costs more than copying it.
 _spent: weakref.WeakSet[Any] = weakref.WeakSet()
-# By an iterator's id, the iterator and the batch that was taken from it to learn the schema. It
-# waits here until it is read, so that a call which fails does not cost the next one that batch.
-_peeked: dict[int, tuple[Iterator[Any], pa.RecordBatch]] = {}
 
 
 class Extension:
@@ -107,9 +104,8 @@ def stream(
     untouched, whatever their type.
 
     Args:
-        source: A pyarrow reader, table or dataset, a DuckDB relation, a Polars frame, anything
-            with `__arrow_c_stream__`, or an iterable of record batches. Of such an iterable, the
-            first batch is read at once, for its schema.
+        source: A pyarrow reader, table or dataset, a DuckDB relation, a Polars frame, or anything
+            with `__arrow_c_stream__`.
         *expressions: Row-wise expressions, such as `pu.decide(...)`.
         batch_size: How many rows to wait for before deciding them. Pass 1 for a live feed.
         **named: More expressions, under the names of their results.
@@ -179,38 +175,14 @@ def _open(source: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
         return source.projected_schema, (b for once in [source] for b in once.to_batches())
     if isinstance(source, pa.RecordBatchReader):
         return source.schema, _read_once(source)
-    if hasattr(source, "__arrow_c_stream__"):
-        reader = pa.RecordBatchReader.from_stream(source)
-        return reader.schema, reader
-    if isinstance(source, Iterable) and not isinstance(source, str):
-        rest = iter(source)
-        first = _peeked[id(rest)][1] if id(rest) in _peeked else next(rest, None)
-        if first is None:
-            raise SpecificationError(
-                "The source has no batch to show its columns: it is empty, or has been read "
-                "before. If it may be empty, pass "
-                "pa.RecordBatchReader.from_batches(schema, source)."
-            )
-        if isinstance(first, pa.RecordBatch):
-            if rest is source:
-                _peeked[id(rest)] = rest, first
-            return first.schema, _from_first(first, rest, rest is source)
-    raise SpecificationError(
-        f"Cannot stream from {type(source).__name__}. Pass an Arrow reader, table or dataset, "
-        "record batches, a DuckDB relation or a Polars frame; for files, pl.scan_parquet(path)."
-    )
-
-
-def _from_first(first: pa.RecordBatch, rest: Iterator[Any], shared: bool) -> Iterator[Any]:
-    if shared and _peeked.pop(id(rest), None) is None:
-        raise SpecificationError("These batches have been read before. Make a new iterator.")
-    yield first
-    for batch in rest:
-        if not (isinstance(batch, type(first)) and batch.schema.equals(first.schema)):
-            raise SpecificationError(
-                "Each batch must be a RecordBatch with the columns and types of the first."
-            )
-        yield batch
+    if not hasattr(source, "__arrow_c_stream__"):
+        raise SpecificationError(
+            f"Cannot stream from {type(source).__name__}. Pass an Arrow reader, table or dataset, "
+            "a DuckDB relation or a Polars frame; for files, pl.scan_parquet(path); for plain "
+            "batches, pa.RecordBatchReader.from_batches(schema, batches)."
+        )
+    reader = pa.RecordBatchReader.from_stream(source)
+    return reader.schema, reader
 
 
 def _read_once(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

@@ -248,22 +248,25 @@ def test_ids_that_pandas_stored_as_a_range_are_kept():
     assert decide(source="days")["id"].to_list() == [101, 103, 105, 7, 3, 20]
 
 
+@pytest.mark.parametrize("ending", ["parquet", "feather"])
 @pytest.mark.parametrize("remote", [False, True])
-def test_a_range_of_ids_is_kept_in_any_file_and_any_place(bucket, remote):
+def test_a_range_of_ids_is_kept_in_any_file_and_any_place(bucket, remote, ending):
     import pandas as pd
 
     def put(name, index):
-        content = pd.DataFrame({"p_bad": [0.05, 0.5]}, index=index).to_parquet()
-        write(name, content)
+        name = f"{name}.{ending}"
+        write(name, "")
+        getattr(pd.DataFrame({"p_bad": [0.05, 0.5]}, index=index), f"to_{ending}")(name)
+        content = Path(name).read_bytes()
         bucket.client.put_object(Bucket=bucket.name, Key=name, Body=content)
 
     root, keys = f"{bucket.url}/" * remote, storage_flags(bucket)
-    put("days/day=1/a.parquet", pd.Index([7, 3], name="id"))
-    put("days/day=2/a [1].parquet", pd.RangeIndex(101, 105, 2, name="id"))
+    put("days/day=1/a", pd.Index([7, 3], name="id"))
+    put("days/day=2/a [1]", pd.RangeIndex(101, 105, 2, name="id"))
     rows = decide(keys, source=f"{root}days").select("id", "day").rows()
     assert rows == [(7, 1), (3, 1), (101, 2), (103, 2)]
     assert decide(keys, source=f"{root}days/day=2")["id"].to_list() == [101, 103]
-    put("days/day=1/a.parquet", None)
+    put("days/day=1/a", None)
     assert "has the columns ['id'," in refusal(f"decide {root}days {REST} {keys}")
 
 

@@ -303,42 +303,10 @@ def test_a_source_that_breaks_off_is_an_error_and_not_a_short_output(tmp_path):
     assert pl.read_csv(tmp_path / "out.csv").columns == FRAME.columns
 
 
-class TestPlainBatches:
-    BATCHES = pa.table({"p_bad": [0.0, 1.0, 0.0]}).to_batches(1)
-    DECIDE = pu.decide("p_bad", pu.Cost({"ok": {"a": 0, "b": 1}, "bad": {"a": 1, "b": 0}}))
-
-    def decided(self, source):
-        return pu.stream(source, self.DECIDE).read_all()["decision"].to_pylist()
-
-    def test_from_a_file_or_a_list(self, tmp_path):
-        import pyarrow.parquet as pq
-
-        pu.sink(iter(self.BATCHES), tmp_path / "a.parquet")
-        file = pq.ParquetFile(tmp_path / "a.parquet")
-        for source in file.iter_batches(2), self.BATCHES, self.BATCHES:
-            assert self.decided(source) == ["a", "b", "a"]
-
-    def test_a_call_that_fails_takes_no_batch(self):
-        batches = iter(self.BATCHES)
-        with pytest.raises(pu.SpecificationError, match="beyond its own row"):
-            pu.stream(batches, pl.col("p_bad").sum())
-        assert self.decided(batches) == ["a", "b", "a"]
-
-    def test_an_iterator_is_read_once(self):
-        batches = iter(self.BATCHES)
-        other = pu.stream(batches, self.DECIDE)
-        self.decided(batches)
-        with pytest.raises(pu.SpecificationError, match="read before"):
-            other.read_all()
-        with pytest.raises(pu.SpecificationError, match="read before"):
-            self.decided(batches)
-
-    def test_no_batch_needs_a_schema(self):
-        with pytest.raises(pu.SpecificationError, match="from_batches"):
-            self.decided([])
-        assert self.decided(pa.RecordBatchReader.from_batches(self.BATCHES[0].schema, [])) == []
-
-    @pytest.mark.parametrize("other", [pa.record_batch({"p_ok": [0.5]}), {"p_bad": 0.5}])
-    def test_batches_have_one_schema(self, other):
-        with pytest.raises(pu.SpecificationError, match="columns and types of the first"):
-            self.decided([*self.BATCHES, other])
+def test_plain_batches_need_a_reader():
+    scores = pa.table({"cat": [0.9, 0.2], "dog": [0.1, 0.8]})
+    batches, decide = iter(scores.to_batches(1)), pu.decide(["cat", "dog"])
+    with pytest.raises(pu.SpecificationError, match=r"from_batches\(schema, batches\)"):
+        pu.stream(batches, decide)
+    reader = pa.RecordBatchReader.from_batches(scores.schema, batches)
+    assert pu.stream(reader, decide).read_all()["decision"].to_pylist() == ["cat", "dog"]

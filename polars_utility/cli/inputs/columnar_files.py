@@ -80,15 +80,28 @@ def _key_type(values: list[str | None]) -> pl.DataType:
 
 def _pandas_range(file: DataFile, reading: Reading) -> tuple[str, range] | None:
     """A named index of evenly spaced ids, which pandas writes as metadata and not as a column."""
-    if file.format != "parquet":
-        return None
     with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
-        metadata = pl.read_parquet_metadata(file.path, storage_options=reading.storage_options)
+        record = _pandas_record(file, reading.storage_options)
     with contextlib.suppress(ValueError, LookupError, TypeError):
-        (index,) = json.loads(metadata["pandas"])["index_columns"]
+        (index,) = json.loads(record or "{}")["index_columns"]
         if isinstance(index["name"], str):
             return index["name"], range(index["start"], index["stop"], index["step"])
     return None
+
+
+def _pandas_record(file: DataFile, options: dict[str, Any] | None) -> str | bytes | None:
+    if file.format == "parquet":
+        return pl.read_parquet_metadata(file.path, storage_options=options).get("pandas")
+    import pyarrow as pa
+
+    remote = storage.is_url(file.path)
+    with storage.open_bytes(file.path, options) if remote else open(file.path, "rb") as stream:
+        # After the signature, pandas writes a stream that starts with the schema. Polars does not.
+        stream.read(8)
+        if not stream.peek(4).startswith(b"\xff" * 4):
+            return None
+        metadata: dict[bytes, bytes] = pa.ipc.open_stream(stream).schema.metadata or {}
+    return metadata.get(b"pandas")
 
 
 def _with_range(query: pl.LazyFrame, name: str, ids: range) -> pl.LazyFrame:
