@@ -104,5 +104,5 @@ def test_net_benefit(curve_case):
     # Against its own rule, the peer does not treat a score of 0 at threshold 0.
     by_key["famhistory", 0] = by_key["all", 0] | {"model": "famhistory"}
     assert ours.height == len(by_key)
-    for row in ours.to_dicts():
+    for row in ours.drop("n_missing").to_dicts():
         assert row == pytest.approx(by_key[row["model"], row["threshold"]], abs=1e-9)

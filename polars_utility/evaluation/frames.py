@@ -23,8 +23,8 @@ Keys: TypeAlias = str | Sequence[str] | None
 OWN = "polars_utility: "
 _FILTER_INVALID = Advice(
     "filter_invalid",
-    "To leave such rows out, filter the frame first: they are those where decide, or predict for "
-    "a forecast, gives null when it is not strict.",
+    "To leave such rows out, filter the frame first: they are those where decide, allocate or "
+    "predict gives null when it is not strict.",
 )
 
 

@@ -289,8 +289,9 @@ def _misweighted(rows: str, share: float) -> InvalidDataError:
         f"The propensities do not fit the log: the rows that {rows} stand for {share:.0%} of all "
         f"rows, where it must be about 100%. {_OWN_CHANCE} The policy's action must have been "
         "possible in each row, and neither it nor the choice of rows may depend on what was "
-        "logged. If the propensities are right, the log has too few rows of its rarest actions; or "
-        "rows were given their action together, which compare allows for with cluster=."
+        "logged, as it does if a log that is sorted by action is not shuffled before allocate. If "
+        "the propensities are right, the log has too few rows of its rarest actions; or rows were "
+        "given their action together, which compare allows for with cluster=."
     )
 
 

@@ -62,7 +62,8 @@ def compare(
     """How much more this policy earned than another, on the rows where both have a utility.
 
     It is an aggregation. As with `evaluate`, the plain form is wrong if the action changes the
-    outcome: pass `logged` and `propensity` then.
+    outcome: pass `logged` and `propensity` then. And shuffle a log that is sorted by outcome or by
+    action before you `allocate` on it, since equal rows are served in row order.
 
     Args:
         decision: The column of decisions, or of predictions.

@@ -88,7 +88,7 @@ def regret(
     """
     if isinstance(u, Loss):
         ideal = best_in_hindsight(u, actual, bounds)
-        best = pl.lit(0.0) if ideal is None else under_loss(ideal, u, actual, bounds is None)
+        best = pl.lit(0.0) if ideal is None else under_loss(ideal, u, actual)
         return (best - under_loss(decision, u, actual)).clip(0).alias("regret")
     refuse_bounds(bounds)
     table = as_table(u)

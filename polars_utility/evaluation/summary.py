@@ -41,6 +41,9 @@ def evaluate(
     The plain form assumes that the action does not change the outcome. If it does, as an offer or a
     treatment does, the plain form is wrong: pass `logged` and `propensity`.
 
+    The decisions must not depend on the outcomes or on what was logged. `allocate` serves equal
+    rows in row order, so shuffle a log that is sorted by either before you allocate on it.
+
     Args:
         decision: The column of decisions, or of predictions.
         u: A table, or a loss for predictions.

@@ -21,13 +21,20 @@ from polars_utility._engine.expressions import (
     single,
 )
 from polars_utility._engine.lanes import Array
-from polars_utility.decisions.continuous.allowed import Bounds
+from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
+from polars_utility.decisions.continuous.below_zero import (
+    IS_BELOW_ZERO,
+    SAY_IF_POSSIBLE,
+    gains_below_zero,
+)
+from polars_utility.decisions.continuous.job import Job
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
-from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
+from polars_utility.errors import BindingError, InvalidDataError, SpecificationError, UtilityError
 from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio, tally
 from polars_utility.forecast import point, samples
+from polars_utility.forecast.column import Forecast
 from polars_utility.losses.functions import LossFunction, UtilityFunction
 from polars_utility.losses.loss import Loss
 
@@ -54,20 +61,8 @@ def utilities(loss: Loss, columns: Sequence[pl.Series], strict: bool = True) -> 
 
 
 def refuse_below_zero(best: Array, amounts: Array, worth: Callable[[Array], Array]) -> None:
-    """A function that was written for `amounts` may pay anything for a negative one.
-
-    The `best` predictions were found without bounds. Those that gain nothing by it may be negative.
-    """
-    if (best < 0).any() and amounts.any():
-        free, held = worth(best), worth(np.maximum(best, 0))
-        with np.errstate(invalid="ignore"):
-            gains = ~(free <= held + 1e-6 * (1 + np.abs(held))) & ~np.isnan(free)
-        if (gains & amounts).any():
-            raise InvalidDataError(
-                "In hindsight the function is best at a negative prediction, for actual values "
-                "that are not negative. Is such a prediction possible?",
-                Advice("set_bounds", "If not, pass bounds=(0, None); if so, bounds=(None, None)."),
-            )
+    if gains_below_zero(best, amounts, worth).any():
+        raise InvalidDataError(f"In hindsight {IS_BELOW_ZERO}.", SAY_IF_POSSIBLE)
 
 
 def refuse_bounds(bounds: Bounds | None) -> None:
@@ -75,18 +70,9 @@ def refuse_bounds(bounds: Bounds | None) -> None:
         raise SpecificationError("bounds= is for a loss, not a table.")
 
 
-def under_loss(
-    prediction: Columns, loss: Loss, actual: Parameter, unbounded_best: bool = False
-) -> pl.Expr:
+def under_loss(prediction: Columns, loss: Loss, actual: Parameter) -> pl.Expr:
     def run(series: Sequence[pl.Series]) -> pl.Series:
-        (predicted,), rest = fields_of(series[0]), series[1:]
-        if unbounded_best:
-            refuse_below_zero(
-                predicted.to_numpy(),
-                rest[0].cast(pl.Float64).to_numpy() >= 0,
-                lambda at: utilities(loss, [pl.Series(at), *rest], strict=False).to_numpy(),
-            )
-        return utilities(loss, [predicted, *rest])
+        return utilities(loss, [*fields_of(series[0]), *series[1:]])
 
     def plan(dtype: pl.Struct) -> Step:
         if len(dtype.fields) != 1:
@@ -104,10 +90,36 @@ def under_loss(
 def best_in_hindsight(
     loss: Loss, actual: Parameter, bounds: Bounds | None, strict: bool = True
 ) -> pl.Expr | None:
-    """The best prediction for a known value, unless that is simply the value, with a loss of 0."""
+    """The best prediction for a known value, unless that is simply the value, with a loss of 0.
+
+    Unless `strict`, a row with none is null, and the caller judges those that are below 0.
+    """
     if bounds is None and not isinstance(loss, LossFunction | UtilityFunction):
         return None
-    return predict(point(actual), loss, bounds=bounds, strict=strict)
+    limits = Restrictions(bounds, None, None)
+    extras = loss.extras + limits.extras
+
+    def plan(dtype: pl.Struct) -> Step:
+        column = Forecast(dtype)
+
+        def run(series: Sequence[pl.Series]) -> pl.Series:
+            job = Job(column, series, extras, loss)
+            best = job.optima(job.others, limits.choices)
+            if strict and limits.open:
+                job.doubt_below_zero(best)
+            try:
+                return job.finish(pl.Series(best), strict, REASONS)
+            except UtilityError as error:
+                raise error.without("skip_invalid") from None
+
+        return Step(run, pl.Float64())
+
+    return rowwise(point(as_expression(actual, "actual").pipe_with_dtype(_no_nan)), plan, extras)
+
+
+def _no_nan(actual: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """`under_loss` reports a NaN, and does not call it a forecast."""
+    return actual.fill_nan(None) if dtype.is_float() else actual
 
 
 class Observations:
@@ -149,7 +161,10 @@ class Observations:
                 {k: pa.LargeListArray.from_arrays(self.offsets, rows) for k, rows in lists.items()}
             )
             forecast = samples("values", None if np.ptp(self.weights) == 0 else "weights")
-            best = predict(forecast, self.loss, bounds=bounds, strict=False)
+            # The caller refuses a constant below 0, where `predict` would only give null.
+            own = isinstance(self.loss, LossFunction | UtilityFunction)
+            limits = (None, None) if own and bounds is None else bounds
+            best = predict(forecast, self.loss, bounds=limits, strict=False)
             return frame.select(best).to_series().to_numpy()
         return self._search(
             optima if bounds is None else pl.Series(optima).clip(*bounds).to_numpy()

@@ -104,9 +104,7 @@ def quantiles(
         30.0
     """
     if isinstance(columns, Mapping) and values is None and levels is None:
-        pairs = sorted(zip(_stated(columns), columns.values(), strict=True), key=lambda p: p[0])
-        count = pl.lit(len(pairs), pl.UInt16)
-        return _QUANTILES.of(**{repr(level): column for level, column in pairs}, count=count)
+        return _by_level(columns, pl.lit(len(columns), pl.UInt16))
     if columns is not None or values is None or levels is None:
         raise SpecificationError(
             "Give quantiles as {level: column}, such as {0.1: 'q10', 0.9: 'q90'}, or give both "
@@ -117,6 +115,11 @@ def quantiles(
     else:
         paired = in_every_row(_stated(levels), "levels")
     return stored("quantiles", values=several(values, "quantiles"), levels=paired)
+
+
+def _by_level(columns: Mapping[Any, Parameter], count: pl.Expr) -> pl.Expr:
+    pairs = sorted(zip(_stated(columns), columns.values(), strict=True), key=lambda p: p[0])
+    return _QUANTILES.of(**{repr(level): column for level, column in pairs}, count=count)
 
 
 def _parsed(text: pl.Expr) -> pl.Expr:
@@ -154,7 +157,8 @@ def intervals(name: str) -> pl.Expr:
 
     Args:
         name: The model's name. Every column such as `name-lo-80` or `name-hi-80` is used. The
-            column `name-median`, or else the column `name`, is the median.
+            column `name-median`, or else the column `name`, is the median. The latter is often a
+            mean, so it is not used in a row where it lies outside an interval.
 
     Returns:
         A forecast, named `forecast`.
@@ -195,8 +199,24 @@ def intervals(name: str) -> pl.Expr:
             )
         for column in [c for c in (f"{name}-median", name) if c in names][:1]:
             levels[column] = Decimal("0.5")
-        return quantiles(dict(zip(_stated(levels.values()), levels, strict=True)))
+        columns = dict(zip(_stated(levels.values()), levels, strict=True))
+        if name not in levels:
+            return quantiles(columns)
+        for field in dtype.fields:
+            if field.name in levels:
+                require_numeric(field.dtype, f"Column {field.name!r}")
+        return _around_point(columns)
 
     # The first field keeps the Struct from being empty.
     candidates = pl.struct(pl.lit(0).alias("\0"), cs.matches(ending) | medians)
     return candidates.pipe_with_dtype(resolve).alias("forecast")
+
+
+def _around_point(columns: Mapping[float, str]) -> pl.Expr:
+    """A point outside an interval is no median. Sorted in, it would shift the ends' levels."""
+    numbers = {level: pl.col(column).cast(pl.Float64) for level, column in columns.items()}
+    point = numbers.pop(0.5)
+    beyond = (point < end if level < 0.5 else point > end for level, end in numbers.items())
+    outside = (point.is_finite() & pl.any_horizontal(beyond)).fill_null(False)
+    count = pl.lit(len(columns), pl.UInt16) - outside.cast(pl.UInt16)
+    return _by_level({**columns, 0.5: pl.when(~outside).then(columns[0.5])}, count)

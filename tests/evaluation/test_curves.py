@@ -312,3 +312,59 @@ def test_nulls_that_take_a_whole_outcome_are_refused():
     assert frame.fill_null(0).select(judged).item()["mean_utility"] == -5
     # A column that is null under every outcome says only that nothing is known.
     assert frame.with_columns(loss=None).select(judged).item()["n_missing"] == 50
+
+
+CURVES = {
+    "threshold": lambda f, **by: pu.threshold_curve(
+        f, pu.Utility.identity([0, 1]), probability=["p", "q"], actual="y", **by
+    ),
+    "rejection": lambda f, **by: pu.rejection_curve(f, probabilities="p", actual="y", **by),
+    "decision": lambda f, **by: pu.decision_curve(f, probability="p", actual="y", **by),
+}
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_rows_that_are_left_out_are_counted_in_each_group(name):
+    frame = pl.DataFrame(
+        {
+            "g": ["c", "c", "c", None, None, "a", "a", "d"],
+            "p": [0.2, None, 0.7, 0.4, 0.9, None, 0.5, 0.3],
+            "q": 0.5,
+            "y": [0, 1, 1, None, 1, 0, None, 0],
+        }
+    )
+    draw, whole = CURVES[name], frame.drop_nulls(["p", "y"])
+    curve = draw(frame, by="g")
+    counts = curve.select("g", "n_missing").unique(maintain_order=True)
+    assert counts.rows() == [(None, 1), ("a", 2), ("c", 1), ("d", 0)]
+    assert curve.columns[-1] == "n_missing"
+    assert curve.drop_nulls("threshold")[:, :-1].equals(draw(whole, by="g")[:, :-1])
+    for rows, missing in (frame, 4), (whole, 0), (frame.filter(g="a"), 2):
+        assert set(draw(rows)["n_missing"]) == {missing}
+    assert set(draw(frame.filter(g="a"), by="g")["n_missing"]) == {2}
+    pytest.importorskip("altair")
+    getattr(pu.plot, f"{name}_curve")(curve).to_dict()
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_nulls_may_not_take_a_whole_outcome_of_one_group(name):
+    frame = pl.DataFrame({"g": [1] * 60 + [2] * 60, "y": [0, 1] * 60, "q": 0.5})
+    frame = frame.with_columns(p=pl.when((pl.col("g") == 1) | (pl.col("y") == 0)).then(0.3))
+    assert set(CURVES[name](frame)["n_missing"]) == {30}
+    with pytest.raises(pu.InvalidDataError, match="All 30 rows with the outcome"):
+        CURVES[name](frame, by="g")
+
+
+@pytest.mark.parametrize(("other", "own"), [(0, 1), (1, 0), (2, 1), ("ok", "bad"), (False, True)])
+def test_one_column_needs_only_its_own_outcome_if_the_other_is_seen(other, own):
+    frame = pl.DataFrame({"p": [0.1, 0.6, 0.7, 0.9], "y": [other, own, other, own]})
+    curve = pu.rejection_curve(frame, probabilities="p", actual="y", outcomes=own)
+    assert curve["accuracy"].to_list() == pytest.approx([3 / 4, 2 / 3, 1, None])
+
+
+def test_one_column_needs_both_outcomes_if_the_other_is_not_seen():
+    frame = pl.DataFrame({"p": [0.4, 0.9], "y": "bad"})
+    with pytest.raises(pu.BindingError, match=r"outcomes=\[other, "):
+        pu.rejection_curve(frame, probabilities="p", actual="y", outcomes="bad")
+    curve = pu.rejection_curve(frame, probabilities="p", actual="y", outcomes=["ok", "bad"])
+    assert curve["accuracy"].to_list() == [0.5, 1, None]

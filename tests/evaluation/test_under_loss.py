@@ -152,3 +152,17 @@ def test_bounds_hold_a_built_in_loss_too_and_are_numbers():
     for judge in pu.evaluate, pu.regret:
         with pytest.raises(pu.SpecificationError, match="not a table"):
             judge("q", pu.Utility.identity([0, 1]), actual="y", bounds=(0, None))
+
+
+def test_regret_offers_only_what_it_can_do():
+    days = pl.DataFrame({"y": [3.0, np.nan], "q": 1})
+    loss = pu.losses.linear()
+    with pytest.raises(pu.InvalidDataError, match=r"actual value nan.*fill_nan\(None\)"):
+        days.select(pu.regret("q", loss, actual="y", bounds=(0, None)))
+    mended = days.fill_nan(None).select(pu.regret("q", loss, actual="y", bounds=(0, None)))
+    assert mended.to_series().to_list() == [2, None]
+    endless = pu.UtilityFunction(lambda actual, prediction: prediction - actual)
+    with pytest.raises(pu.NoSolutionError) as caught:
+        days.head(1).select(pu.regret("q", endless, actual="y"))
+    assert [advice.remedy for advice in caught.value.advice] == ["set_bounds"]
+    assert days.head(1).select(pu.regret("q", endless, actual="y", bounds=(0, 5))).item() == 4

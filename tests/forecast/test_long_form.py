@@ -143,3 +143,14 @@ def test_stored_quantiles_with_different_levels_can_be_concatenated():
     levels = {0.1: "low", 0.5: "mid", 0.9: "high"}, {0.25: "low", 0.75: "high"}
     both = pl.concat([frame.select(f.quantiles(own)) for own in levels], how="vertical_relaxed")
     assert values(both, pu.predict("forecast", MEDIAN)) == [20, None, 30, None]
+
+
+def test_a_mean_outside_an_interval_does_not_move_its_ends(select):
+    frame = pl.DataFrame(
+        {"M": [9, -1, 1, None], "M-lo-80": 0, "M-lo-50": 0, "M-hi-50": 4, "M-hi-80": 6}
+    )
+    for level, wanted in (0.1, [0] * 3), (0.5, [2, 2, 1]), (0.75, [4] * 3), (0.9, [6] * 3):
+        orders = select(frame, pu.predict(f.intervals("M"), losses.pinball(level)))
+        assert orders.to_series().to_list() == [*wanted, None]
+    with pytest.raises(pu.InvalidDataError, match="finite"):
+        frame.with_columns(M=np.nan).select(pu.predict(f.intervals("M"), MEDIAN))

@@ -44,6 +44,8 @@ class Restrictions:
             raise SpecificationError("Give step or choices, not both.")
         lower, upper, step = (as_decimal(v) for v in (*(bounds or (None, None)), step))
         lower, upper = least if lower is None else lower, math.inf if upper is None else upper
+        # Whether the user has said nothing on how low a prediction may be.
+        self.open = bounds is None and choices is None
         self.gapped = step is not None or choices is not None
         parts = {"lower bound": lower, "upper bound": upper, "step": step}
         self.extras: list[tuple[str, pl.Expr]] = []

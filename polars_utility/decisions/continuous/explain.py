@@ -39,6 +39,8 @@ def explain_prediction(
         def run(series: Sequence[pl.Series]) -> pl.Series:
             job = Job(column, series, extras, loss)
             best = job.optima(job.others, limits.choices)
+            if limits.open:
+                job.doubt_below_zero(best)
             # The later steps leave out the rows that have failed, and so keep their faults.
             usable = np.flatnonzero(job.batch.faults == 0)
             worth = job.utilities(job.source(best), usable) if len(usable) else best

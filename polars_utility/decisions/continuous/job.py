@@ -23,6 +23,12 @@ from polars_utility._engine.kernels import bell
 from polars_utility._engine.lanes import WIDTH, Array
 from polars_utility._engine.threads import share
 from polars_utility.decisions.continuous import candidates, kernels, numerical, shortcuts
+from polars_utility.decisions.continuous.below_zero import (
+    BELOW_ZERO,
+    IS_BELOW_ZERO,
+    SAY_IF_POSSIBLE,
+    gains_below_zero,
+)
 from polars_utility.decisions.continuous.numerical import FUNCTION_RAISED, PENDING
 from polars_utility.errors import Advice, InvalidDataError, NoSolutionError, UtilityError
 from polars_utility.forecast import counts, integration
@@ -42,6 +48,10 @@ Extras = Sequence[tuple[str, pl.Expr]]
 ALL_ROWS, NO_SLOPES = np.empty(0, np.int64), np.empty(0)
 # How many rows are turned into pieces at a time.
 _BLOCK = 256
+# It stays below 0 when a forecast's scale divides it.
+_JUST_BELOW_ZERO = -1e-100
+# A normal forecast of an amount leaves some chance below 0, without meaning to.
+_NO_CHANCE = 1e-6
 _SET_BOUNDS = Advice("set_bounds", "To limit the predictions, set bounds=.")
 _SKIP = Advice("skip_invalid", "Pass strict=False to get null for such rows.")
 _NO_SOLUTION = {
@@ -178,6 +188,30 @@ class Job:
             )
         return results
 
+    def doubt_below_zero(self, best: Array) -> None:
+        """For optima without bounds: fault the rows where `gains_below_zero` says so."""
+        if not isinstance(self.loss.prototype, Unknown):
+            return
+        rows = np.flatnonzero((best < 0) & (self.batch.faults == 0))
+        if not len(rows):
+            return
+
+        def anew() -> Job:
+            """Each step has faults of its own, which say nothing of the optima."""
+            series = [s if len(s) == 1 else s.gather(rows) for s in self.series]
+            return Job(self.forecast, series, self.extras, self.loss)
+
+        def worth(predictions: Array) -> Array:
+            job = anew()
+            values = job.utilities(job.source(predictions))
+            return np.where(job.batch.faults == 0, values, np.nan)
+
+        job = anew()
+        amounts = job.masses(job.source(np.full(len(rows), _JUST_BELOW_ZERO)))[0] < _NO_CHANCE
+        rows = rows[gains_below_zero(best[rows], amounts, worth)]
+        self.batch.faults[rows] = BELOW_ZERO
+        self.batch.fault_count += len(rows)
+
     def _quick_optima(
         self, picks: Array, results: Array, limits: Array, choices: Array, slopes: Array
     ) -> Array | None:
@@ -290,6 +324,7 @@ class Job:
             invalid = {
                 faults.OUT_OF_RANGE: f"the forecast is invalid: {self.forecast.requirement}",
                 faults.BAD_PARAMETER: f"{self.loss.name} needs {self.loss.requirement}",
+                BELOW_ZERO: IS_BELOW_ZERO,
                 **reasons,
             }
             kind = InvalidDataError if fault in invalid else NoSolutionError
@@ -299,6 +334,7 @@ class Job:
             return kind(
                 f"In one row {(_NO_SOLUTION | invalid)[fault]}. That row: {'; '.join(shown)}.",
                 *[_SET_BOUNDS] * bounds_help,
+                *[SAY_IF_POSSIBLE] * (fault == BELOW_ZERO),
                 _SKIP,
             )
 

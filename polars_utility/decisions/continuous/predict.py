@@ -64,7 +64,8 @@ def predict(
     Raises:
         SpecificationError: If the options contradict each other, or the loss does not suit them.
         BindingError: If the input is not a forecast.
-        InvalidDataError: If a row has an invalid parameter, or no allowed value.
+        InvalidDataError: If a row has an invalid parameter, or no allowed value. Or if your own
+            function is best below 0, though the forecast cannot be, and there are no `bounds`.
         NoSolutionError: If a row has no optimum, or the lower bounds cost more than the budget.
 
     Examples:
@@ -113,7 +114,10 @@ def predict(
                 steps = np.ones(1) if step is None else job.batch.numbers(series[-1])
                 steps = np.where(np.floor(steps) == steps, steps, np.nan)
                 allowed = np.vstack([allowed[:2], job.source(steps)])
-            return job.finish(pl.Series(job.optima(allowed, listed)), strict, reasons)
+            best = job.optima(allowed, listed)
+            if limits.open:
+                job.doubt_below_zero(best)
+            return job.finish(pl.Series(best), strict, reasons)
 
         return Step(run, pl.Float64())
 

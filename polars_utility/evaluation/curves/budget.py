@@ -24,12 +24,13 @@ from polars_utility.decisions.allocation.limit import all_limits
 from polars_utility.decisions.allocation.path import Path
 from polars_utility.decisions.allocation.problem import Problem, Rows, on_groups
 from polars_utility.errors import Advice, SpecificationError
-from polars_utility.evaluation.curves.columns import fraction
+from polars_utility.evaluation.curves.columns import MISSING, check_lost_rows, fraction
 from polars_utility.evaluation.frames import (
     Frame,
     Keys,
     as_query,
     checked_weights,
+    coded,
     key_names,
     require_distinct,
     strictly,
@@ -66,7 +67,8 @@ def budget_curve(
         utilities: Expected utilities, as for `allocate`. They decide what each budget buys.
         prices: What each named action takes from the budget in a row. Others are free.
         actions: What each column or slot stands for, where the names do not say.
-        by: Columns whose groups each get a curve.
+        by: Columns whose groups each get a curve. An aggregation in a price or another input is
+            taken within the group, as in `allocate(...).over(by)`.
         weights: How many cases each row stands for. It multiplies prices and utilities.
         u: For logged data, the table that says what each outcome and action earned.
         actual: For logged data, the outcome that followed the logged action.
@@ -81,7 +83,7 @@ def budget_curve(
         data, `total_utility` and `gain` are estimates of what would have been earned, and
         `effective_n` says how many rows they rest on. Rows that gain alike are then judged as if
         served at random, so the order of the log does not matter. Rows with a null input are
-        left out.
+        left out, and counted in the last column, `n_missing`.
 
     Raises:
         SpecificationError: Only some of `u`, `actual`, `logged` and `propensity` are given.
@@ -107,19 +109,21 @@ def budget_curve(
         carried["estimates"] = estimated_utilities(table, expected=expected, **log)
         # Where everything earns 1, the estimates are the inverse weights themselves.
         carried["inverses"] = estimated_utilities(_ones(table), **log)
+        carried["outcome"] = coded(actual, table.outcomes)
         carried["logged"] = single(logged, "logged")
         carried["propensity"] = as_expression(propensity, "propensity")
     names = _COLUMNS if table is None else [*_COLUMNS, "effective_n"]
+    point = pl.Struct({**dict.fromkeys(names, pl.Float64), MISSING: pl.Int64})
 
     def plan(problem: Problem, lists: pl.Expr) -> pl.Expr:
         def run(series: Sequence[pl.Series]) -> pl.Series:
             rows = Rows(problem, series[0], by_cell=False)
             return _curves(rows, table, expected is not None, names)
 
-        return per_batch([lists], Step(run, pl.List(pl.Struct(dict.fromkeys(names, pl.Float64)))))
+        return per_batch([lists], Step(run, pl.List(point)))
 
     keys, query = key_names(by), as_query(frame)
-    require_distinct(keys, names)
+    require_distinct(keys, [*names, MISSING])
     limits = all_limits(None, None, math.inf, prices)
     curves = on_groups(utilities, limits, actions, plan, carried).alias("curve")
     query = query.group_by(keys).agg(curves).sort(keys) if keys else query.select(curves)
@@ -139,12 +143,15 @@ def _curves(rows: Rows, table: Table | None, robust: bool, names: list[str]) -> 
     batch, earned, inverses, weights = rows.batch, rows.utilities, [], None
     if "weights" in rows.columns:
         weights = np.asarray(batch.numbers(rows.columns["weights"]), np.float64)
-        batch.mark_missing((rows.columns["weights"] == 0).fill_null(True))
+        batch.mark_missing(rows.columns["weights"].is_null())
     if table is not None:
         order = [index_of(a, table.actions, "table's actions") for a in rows.problem.actions]
         estimates, inverses = (fields_of(rows.columns[name]) for name in ("estimates", "inverses"))
         earned = table_of(batch.columns([estimates[a] for a in order]))
         inverses = [inverses[a] for a in order]
+    missing = _count_missing(rows, table)
+    if weights is not None:
+        batch.mark_missing((rows.columns["weights"] == 0).fill_null(True))
     rows.pass_over_missing()
     path = Path(rows)
     gain, start = path.accumulate(earned, weights)
@@ -156,7 +163,18 @@ def _curves(rows: Rows, table: Table | None, robust: bool, names: list[str]) -> 
         _require_fit(path, table, robust)
         _even_out_ties(spent, columns[3], [columns[1], gain, columns[4]])
     points = pl.DataFrame(dict(zip(names, columns, strict=True)))
+    points = points.with_columns(pl.Series(MISSING, missing.repeat(np.diff(path.offsets))))
     return as_lists(points.to_struct(), path.offsets)
+
+
+def _count_missing(rows: Rows, table: Table | None) -> Array:
+    """For each group, the rows that have a null."""
+    if rows.batch.missing is None:
+        return np.zeros(len(rows.groups), np.int64)
+    lost = rows.batch.missing.to_numpy()
+    if table is not None:
+        check_lost_rows(table.outcomes, rows.columns["outcome"], rows.cells, lost)
+    return np.bincount(rows.cells[lost], minlength=len(rows.groups)).astype(np.int64)
 
 
 def _even_out_ties(spent: Array, rates: Array, estimates: list[Array]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +21,7 @@ from polars_utility.evaluation.frames import (
     strictly,
 )
 from polars_utility.evaluation.payouts import refuse_lost_outcome
-from polars_utility.labels import Label, Labels
+from polars_utility.labels import Label, Labels, as_label, text
 from polars_utility.probabilities.binding import bind, lone_outcome, stated
 from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
@@ -28,6 +29,7 @@ from polars_utility.tables.table import Table
 Models: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | Mapping[str, str | pl.Expr]
 # Keys travel together in one Struct column, so that their names clash with none of ours.
 _GROUP = "group"
+MISSING = "n_missing"
 
 
 def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr], bool]:
@@ -55,6 +57,21 @@ def spoken_for(frame: Frame, column: pl.Expr, labels: Labels, outcome: Label | N
     return index
 
 
+def outcomes_in(frame: Frame, actual: pl.Expr) -> Labels:
+    """The two labels that the column's type or values imply, or else some of its values."""
+    dtype: Any = dtype_of(frame, actual)
+    if dtype == pl.Boolean:
+        return False, True
+    seen = as_query(frame).select(actual.drop_nulls().unique().head(13)).collect().to_series()
+    # A NaN is no label. It is reported when the rows are coded.
+    labels = sorted((as_label(value) for value in seen if value == value), key=text)
+    if dtype.is_numeric() and set(labels) <= {0, 1}:
+        return 0, 1
+    if dtype == pl.Enum and len(dtype.categories) == 2:
+        return tuple(dtype.categories)
+    return tuple(labels)
+
+
 def carried_cells(frame: Frame, table: Table) -> dict[str, pl.Expr]:
     """A table's per-row cells, as columns to carry through the sort."""
     extras = table.utilities.extras
@@ -67,10 +84,11 @@ def carried_cells(frame: Frame, table: Table) -> dict[str, pl.Expr]:
 def gather_rows(
     frame: Frame, keys: Sequence[str], weights: str | pl.Expr | None, actual: str,
     outcomes: Labels, /, **columns: pl.Expr,
-) -> pl.DataFrame:  # fmt: skip
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:  # fmt: skip
     """The given columns, with the group and weight if any, in the rows where none is null.
 
-    The column named `actual` holds positions among `outcomes`.
+    Then, if there are other rows, `n_missing` for each group that has some. The column named
+    `actual` holds positions among `outcomes`.
     """
     if weights is not None:
         columns["weight"] = checked_weights(single(weights, "weights"))
@@ -78,14 +96,21 @@ def gather_rows(
     with strictly():
         rows = as_query(frame).select(*group, **columns).collect()
     if not any(column.has_nulls() for column in rows.get_columns()):
-        return rows
-    whole = rows.drop_nulls()
-    given, kept = (
-        np.bincount(part[actual].drop_nulls().to_numpy(), minlength=len(outcomes))[:, None]
-        for part in (rows, whole)
-    )
-    refuse_lost_outcome(outcomes, kept, given - kept)
-    return whole
+        return rows, None
+    lost = rows.select(pl.any_horizontal(pl.all().is_null())).to_series()
+    owners = rows[_GROUP].rank("dense").to_numpy() - 1 if keys else np.zeros(len(rows), np.uint32)
+    check_lost_rows(outcomes, rows[actual], owners, lost.to_numpy())
+    count, left_out = pl.len().cast(pl.Int64).alias(MISSING), rows.filter(lost)
+    missing = left_out.group_by(_GROUP).agg(count) if keys else left_out.select(count)
+    return rows.filter(~lost), missing
+
+
+def check_lost_rows(outcomes: Labels, codes: pl.Series, groups: Array, lost: Array) -> None:
+    """As `evaluate` does, given each row's outcome and group, and whether it is left out."""
+    shape = 2, len(outcomes) + 1, int(groups.max(initial=0)) + 1
+    cells = np.ravel_multi_index((lost, codes.fill_null(len(outcomes)).to_numpy(), groups), shape)
+    counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+    refuse_lost_outcome(outcomes, counts[0, :-1], counts[1, :-1])
 
 
 def of_model(rows: pl.DataFrame, model: int) -> pl.DataFrame:
@@ -131,8 +156,24 @@ def fraction(part: Array, whole: Array) -> Array:
     return np.divide(part, whole, out=part)
 
 
-def assemble(curves: Mapping[str, pl.DataFrame], named: bool) -> pl.DataFrame:
-    """One frame: the keys, the `model` if asked for, then the curves' own columns."""
+def _with_missing(curve: pl.DataFrame, missing: pl.DataFrame | None) -> pl.DataFrame:
+    """A group that has lost all its rows gets one point of nulls, to show the count."""
+    if missing is None:
+        return curve.with_columns(pl.lit(0, pl.Int64).alias(MISSING))
+    if _GROUP not in missing:
+        curve = curve if curve.height else curve.clear(1)
+        return curve.with_columns(pl.lit(missing.item(), pl.Int64).alias(MISSING))
+    joined = curve.join(
+        missing, _GROUP, "full", nulls_equal=True, coalesce=True, maintain_order="left"
+    )
+    return joined.with_columns(pl.col(MISSING).fill_null(0)).sort(_GROUP, maintain_order=True)
+
+
+def assemble(
+    curves: Mapping[str, pl.DataFrame], named: bool, missing: pl.DataFrame | None
+) -> pl.DataFrame:
+    """One frame: the keys, the `model` if asked for, the curves' own columns, and `n_missing`."""
+    curves = {name: _with_missing(curve, missing) for name, curve in curves.items()}
     models = pl.Enum(list(curves))
     parts = [
         c.select(pl.lit(m, models).alias("model"), pl.all()) if named else c

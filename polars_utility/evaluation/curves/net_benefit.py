@@ -25,13 +25,14 @@ from polars_utility.evaluation.curves.columns import (
     gather_rows,
     grouped,
     model_columns,
+    outcomes_in,
     spoken_for,
 )
 from polars_utility.evaluation.curves.treated import Cohort, Mass, Share, Treated
-from polars_utility.evaluation.frames import Frame, Keys, as_query, coded, dtype_of, key_names
+from polars_utility.evaluation.frames import Frame, Keys, coded, dtype_of, key_names
 from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio
-from polars_utility.labels import Label, Labels, as_label, listed, named_by, positive, text
+from polars_utility.labels import Label, Labels, listed, named_by, positive
 from polars_utility.probabilities.layout import Layout
 
 # A risk of 0.15 reaches the 0.15000000000000002 of np.arange, and 1 - 0.9 reaches 0.1.
@@ -82,7 +83,8 @@ def decision_curve(
         The keys, `model`, `threshold`, `net_benefit`, `net_intervention_avoided`, `tp_rate` and
         `fp_rate`; the rates are shares of all rows. `confidence` adds `lower` and `upper` for the
         net benefit. The models `all` and `none` treat everyone and no one. Values are null where
-        follow-up of the treated rows ends before the horizon.
+        follow-up of the treated rows ends before the horizon. Last comes `n_missing`, the
+        group's rows that were left out.
 
     Raises:
         SpecificationError: An option is out of range, or the options do not go together.
@@ -120,7 +122,7 @@ def decision_curve(
         _refuse_reversed(models.values(), truth, labels, outcome)
     # Every model is judged on the same rows, so that one treat-all line serves them all.
     columns["code"] = coded(truth, labels)
-    rows = gather_rows(frame, key_names(by), weights, "code", labels, **columns)
+    rows, missing = gather_rows(frame, key_names(by), weights, "code", labels, **columns)
     groups, cohort = _cohort(rows.with_columns(positive=pl.col("code") == event).drop("code"), end)
     z = None if confidence is None else NormalDist().inv_cdf(0.5 + confidence / 2)
     curves = {}
@@ -146,7 +148,7 @@ def decision_curve(
         } | own
         flat = {key: np.broadcast_to(value, shape).ravel() for key, value in values.items()}
         frames[name] = groups.frame(np.full(*shape), flat)
-    return assemble(frames, True)
+    return assemble(frames, True, missing)
 
 
 def _refuse_reversed(
@@ -316,20 +318,11 @@ def _probabilities(scores: pl.Series, name: str) -> Array:
 
 
 def _two_labels(frame: Frame, actual: pl.Expr) -> Labels:
-    dtype: Any = dtype_of(frame, actual)
-    if dtype == pl.Boolean:
-        return False, True
-    seen = as_query(frame).select(actual.drop_nulls().unique().head(13)).collect().to_series()
-    # A NaN is no label. It is reported when the rows are coded.
-    labels = sorted((as_label(value) for value in seen if value == value), key=text)
-    if dtype.is_numeric() and set(labels) <= {0, 1}:
-        return 0, 1
-    if dtype == pl.Enum and len(dtype.categories) == 2:
-        return tuple(dtype.categories)
+    labels = outcomes_in(frame, actual)
     if len(labels) != 2:
         raise BindingError(
             f"A decision curve needs two outcomes, but the actual values are {listed(labels)}. "
             "Pass a Boolean that is true for the outcome whose probability is given, such as "
             "actual=pl.col('y') == 'ill' for p_ill."
         )
-    return tuple(labels)
+    return labels

@@ -18,6 +18,7 @@ from polars_utility.evaluation.curves.columns import (
     fraction,
     gather_rows,
     of_model,
+    outcomes_in,
 )
 from polars_utility.evaluation.curves.sweep import Sweep
 from polars_utility.evaluation.frames import (
@@ -30,7 +31,7 @@ from polars_utility.evaluation.frames import (
 )
 from polars_utility.evaluation.inputs import CODE, abstention_code
 from polars_utility.evaluation.payouts import right_actions
-from polars_utility.labels import Label
+from polars_utility.labels import Label, Labels, Lookup
 from polars_utility.probabilities.binding import Outcomes, bind_without_table, stated
 from polars_utility.probabilities.chain import trusted
 from polars_utility.probabilities.layout import Layout
@@ -58,7 +59,8 @@ def rejection_curve(
         u: A table. With none, the likeliest outcome is named, and being right is worth 1.
         probabilities: As in `decide`. A mapping from a model's name to them adds `model`.
         actual: The outcome that occurred.
-        outcomes: What each column or slot stands for, where the names do not say.
+        outcomes: What each column or slot stands for, where the names do not say. One column with
+            no table needs both labels, as `[other, its own]`, unless `actual` shows the other.
         abstain_as: The table's action that prices an abstention, if it has one. As in `decide`,
             it is also taken wherever it is the best action, whatever the level.
         weights: A weight of at least 0 for each row.
@@ -68,6 +70,7 @@ def rejection_curve(
         The keys, `threshold`, `abstention_rate`, `accuracy`, `mean_utility` and `best`, which marks
         the lowest of the best thresholds. The last row, at infinity, abstains on all. Unless the
         table prices abstention, `mean_utility` is among the rows answered and `best` is null.
+        Last comes `n_missing`, the group's rows that were left out.
 
     Raises:
         SpecificationError: Each action has its own probabilities.
@@ -89,7 +92,10 @@ def rejection_curve(
     for i, columns in enumerate(models.values()):
         dtype, named, table = dtype_of(frame, gathered(trusted(columns))), outcomes, given
         if table is None:
-            binding = bind_without_table(Layout(dtype), stated(outcomes))
+            layout, labels = Layout(dtype), stated(outcomes)
+            if layout.shape == "single" and labels is not None and len(labels) == 1:
+                labels = _with_other(labels[0], outcomes_in(frame, truth))
+            binding = bind_without_table(layout, labels)
             table = Utility.identity(binding.outcomes)
             named = binding.outcomes[1:] if binding.layout.shape == "single" else binding.outcomes
         likeliest = explain(columns, Utility.identity(table.outcomes), outcomes=named)
@@ -101,13 +107,21 @@ def rejection_curve(
         )
         tables.append(table)
     carried |= {} if given is None else carried_cells(frame, given)
-    common = gather_rows(frame, key_names(by), weights, "code:0", tables[0].outcomes, **carried)
+    common, missing = gather_rows(
+        frame, key_names(by), weights, "code:0", tables[0].outcomes, **carried
+    )
     curves = {}
     for i, (name, table) in enumerate(zip(models, tables, strict=True)):
         code = pl.col("code") * len(table.actions) + pl.col("action")
         sweep = Sweep(of_model(common, i).with_columns(code).drop("action"))
         curves[name] = _curve(sweep, table, abstention_code(table.actions, abstain_as))
-    return assemble(curves, several)
+    return assemble(curves, several, missing)
+
+
+def _with_other(own: Label, seen: Labels) -> Labels:
+    """The other outcome and then a column's own, if the actual values leave no doubt."""
+    at = Lookup(seen).find(own) if len(seen) == 2 else None
+    return (own,) if at is None else (seen[1 - at], seen[at])
 
 
 def _level(top: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -58,8 +58,9 @@ def threshold_curve(
 
     Returns:
         The keys, `threshold`, `action`, `mean_utility`, `action_rate`, `true_positive_rate`,
-        `false_positive_rate` and `best`, which marks the lowest of the best thresholds. The last
-        threshold is infinity, where no row gets the action.
+        `false_positive_rate`, `best`, which marks the lowest of the best thresholds, and
+        `n_missing`, the group's rows that were left out. The last threshold is infinity, where no
+        row gets the action.
 
     Raises:
         SpecificationError: The table has more than two actions, and `actions` does not pick two.
@@ -86,7 +87,9 @@ def threshold_curve(
     code = coded(table.utilities.guarded(single(actual, "actual")), table.outcomes)
     scores = {f"score:{i}": column for i, column in enumerate(models.values())}
     scores |= carried_cells(frame, table)
-    common = gather_rows(frame, key_names(by), weights, "code", table.outcomes, code=code, **scores)
+    common, missing = gather_rows(
+        frame, key_names(by), weights, "code", table.outcomes, code=code, **scores
+    )
     for i, (name, index) in enumerate(zip(models, indices, strict=True)):
         rows = of_model(common, i)
         sweep = Sweep(rows.with_columns(_checked_scores(rows["score"], name)))
@@ -107,7 +110,7 @@ def threshold_curve(
             false_positive_rate=fraction(false, negatives),
             best=best,
         )
-    return assemble(curves, several)
+    return assemble(curves, several, missing)
 
 
 @np.errstate(all="ignore")

@@ -17,10 +17,11 @@ LOG = {"u": PROFIT, "actual": "outcome", "logged": "action", "propensity": "chan
 def test_a_curve_for_each_group():
     frame = pl.DataFrame({"g": [2, 1, 2, 3], "skip": 1, "call": [5, 0, 9, None]})
     assert pu.budget_curve(frame, PAIR, prices=PRICES, by="g").rows() == [
-        (1, 0, 1, 0, 0), (2, 0, 2, 0, 4), (2, 2, 10, 8, 2), (2, 4, 14, 12, 0), (3, 0, 0, 0, 0),
+        (1, 0, 1, 0, 0, 0), (2, 0, 2, 0, 4, 0), (2, 2, 10, 8, 2, 0), (2, 4, 14, 12, 0, 0),
+        (3, 0, 0, 0, 0, 1),
     ]  # fmt: skip
-    assert pu.budget_curve(frame.clear(), PAIR, prices=PRICES).rows() == [(0, 0, 0, 0)]
-    assert pu.budget_curve(frame.clear(), PAIR, prices=PRICES, by="g").shape == (0, 5)
+    assert pu.budget_curve(frame.clear(), PAIR, prices=PRICES).rows() == [(0, 0, 0, 0, 0)]
+    assert pu.budget_curve(frame.clear(), PAIR, prices=PRICES, by="g").shape == (0, 6)
 
 
 def test_rates_that_differ_only_in_their_last_bits_are_in_order():
@@ -32,13 +33,28 @@ def test_rates_that_differ_only_in_their_last_bits_are_in_order():
 def test_weights_count_as_repeated_rows():
     frame = pl.DataFrame({"skip": 1, "call": [5, 3, 9, 7], "w": [2, 1, 0, None]})
     curve = pu.budget_curve(frame, PAIR, prices=PRICES, weights="w")
-    assert curve.rows() == [(0, 3, 0, 2), (4, 11, 8, 1), (6, 13, 10, 0)]
+    assert curve.rows() == [(0, 3, 0, 2, 1), (4, 11, 8, 1, 1), (6, 13, 10, 0, 1)]
 
 
 def test_an_invalid_row_offers_no_option_that_the_curve_lacks():
     with pytest.raises(pu.InvalidDataError, match="NaN") as caught:
         pu.budget_curve(pl.DataFrame({"skip": [0], "call": [math.nan]}), PAIR, prices=PRICES)
     assert "skip_invalid" not in [advice.remedy for advice in caught.value.advice]
+    assert "allocate" in str(caught.value)
+    frame = pl.DataFrame({"skip": 0, "call": [3.0, math.nan]})
+    valid = frame.filter(pu.allocate(PAIR, budget=2, prices=PRICES, strict=False).is_not_null())
+    assert pu.budget_curve(valid, PAIR, prices=PRICES)["gain"].to_list() == [0, 3]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_aggregation_in_a_price_is_taken_within_the_group_as_in_allocate(lazy):
+    frame = pl.DataFrame({"g": [0, 1, 0, 1], "x": [1, 10, 3, 30], "skip": 0, "call": [4, 3, 9, 5]})
+    prices = {"call": pl.col("x") / pl.col("x").mean()}
+    curve = pu.budget_curve(frame.lazy() if lazy else frame, PAIR, prices=prices, by="g")
+    assert curve["budget"].to_list() == [0, 0.5, 2] * 2
+    assert curve["gain"].to_list() == [0, 4, 13, 0, 3, 8]
+    decisions = frame.select(pu.allocate(PAIR, budget=0.5, prices=prices).over("g"))
+    assert decisions.to_series().to_list() == ["call", "call", "skip", "skip"]
 
 
 def campaign(rows, seed=0):
@@ -154,3 +170,34 @@ def test_equal_rows_of_a_sorted_log_are_judged_as_if_served_at_random(order):
         first = (rows["true_none"] > 20).to_numpy()
         steps = np.where(np.sort(first)[::-1], effect[first].mean(), effect[~first].mean())
         assert curves.filter(region=region)["gain"].to_list() == pytest.approx([0, *steps.cumsum()])
+
+
+def test_nulls_in_a_log_are_counted_and_may_not_take_a_whole_outcome():
+    log = campaign(400).with_columns(spent=pl.when(pl.col("outcome") == "stays").then(50))
+    u = pu.Utility({k: dict.fromkeys(ACTIONS, v) for k, v in (("stays", "spent"), ("leaves", 0))})
+    options = {"prices": COSTS, "expected": ACTIONS, **LOG, "u": u}
+    with pytest.raises(pu.InvalidDataError, match=r"outcome 'leaves'.*fill_null"):
+        pu.budget_curve(log, ACTIONS, **options)
+    log = log.with_columns(
+        pl.col("spent").fill_null(0), pl.when(pl.int_range(400) >= 7).then("outcome")
+    )
+    curve = pu.budget_curve(log, ACTIONS, **options)
+    assert set(curve["n_missing"]) == {7}
+    whole = pu.budget_curve(log[7:], ACTIONS, **options)
+    assert curve["gain"].to_list() == pytest.approx(whole["gain"].to_list())
+
+
+def test_shuffling_a_sorted_log_takes_the_bias_out_of_an_allocation():
+    # A call wins half of the customers, so calling half of them gains a quarter.
+    log = pl.DataFrame({"skip": 0, "call": 1, "sent": PAIR * 2000, "y": [1] * 2000 + [0] * 2000})
+    u = pu.Utility({0: {"skip": 0, "call": 0}, 1: {"skip": 1, "call": 1}})
+    lifted = log.with_columns(y=pl.col("y") * (pl.col("sent") == "call"))
+    gain = pu.compare(
+        pu.allocate(PAIR, capacity={"call": 2000}), u, other=pl.lit("skip"), actual="y",
+        logged="sent", propensity=0.5,
+    )  # fmt: skip
+    with pytest.raises(pu.InvalidDataError, match="shuffled before allocate"):
+        lifted.sort("sent").select(gain)
+    for order in "y", "sent":
+        shuffled = lifted.sort(order).sample(fraction=1, shuffle=True, seed=0)
+        assert shuffled.select(gain).item()["difference"] == pytest.approx(0.25, abs=0.03)

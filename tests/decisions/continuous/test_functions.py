@@ -61,7 +61,7 @@ def test_exponential_losses_match_their_closed_form_or_fail():
     )
     forecast = f.normal(mean="mean", sd="sd")
     frame = frame.with_columns(
-        pu.predict(forecast, TWO_SIDED, strict=False),
+        pu.predict(forecast, TWO_SIDED, bounds=(None, None), strict=False),
         pu.expected_at(forecast, TWO_SIDED, pl.col("mean") + pl.col("wanted"), strict=False),
     )
     assert len(frame) == 800
