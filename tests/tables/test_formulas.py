@@ -172,6 +172,15 @@ def test_long_ids_are_compared_digit_for_digit(dtype, condition, wanted):
     assert values(frame, table_of(str(spelled.of(spelled.root)))["x", "a"]) == wanted
 
 
+def test_a_long_id_is_never_rounded_to_its_neighbour():
+    long = 2**53 + 1
+    assert computed("IF(id % 100 < 95, 1, 0)", {"id": long - 2}) == 1
+    assert math.isnan(computed("IF(id % 100 < 95, 1, 0)", {"id": long}))
+    with pytest.raises(pu.SpecificationError, match="Write that id in the formula"):
+        table_of("id = vip", parameters={"vip": long})
+    assert [computed(f"id = {long}", {"id": x}) for x in (long - 1, long)] == [0, 1]
+
+
 def test_a_row_may_hold_an_array_without_dimensions():
     assert table_of("2 * x").utilities.row_values[0]({"x": np.array(3)}) == 6
 

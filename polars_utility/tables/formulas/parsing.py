@@ -15,7 +15,7 @@ from polars_utility.tables.formulas import syntax
 from polars_utility.tables.formulas.evaluation import polars_sql
 from polars_utility.tables.formulas.operations import Kind
 from polars_utility.tables.formulas.syntax import NO_FORMULA, Refusal
-from polars_utility.tables.formulas.tree import KIND_NAMES, LONG, Node, constant, spelled
+from polars_utility.tables.formulas.tree import KIND_NAMES, LONG, Node, constant, remainder, spelled
 
 MOST_CHARACTERS = 100_000
 MOST_LEVELS = 120
@@ -146,7 +146,7 @@ def _quotient(a: Node, b: Node) -> Node:
 
 
 def _remainder(a: Node, b: Node) -> Node:
-    return _numeric("-", a, _numeric("*", b, _quotient(a, b)))
+    return remainder(_as(a, "number"), _as(b, "number"))
 
 
 def _rounded(op: str, x: Node, digits: Node = constant(0.0)) -> Node:  # noqa: B008

@@ -82,6 +82,12 @@ def branches(node: Node) -> list[tuple[Node, Node]]:
 
 def substituted(node: Node, values: Mapping[str, Value]) -> Node:
     """The tree with values in the place of some names."""
+    if node.op in ("=", "<>", "IN"):
+        for name in (x.value for x in node.operands if x.op == "name"):
+            if isinstance(long := values.get(name), float) and LONG <= abs(long) < math.inf:
+                raise SpecificationError(
+                    f"{name!r} has more digits than a Float64 holds. Write that id in the formula."
+                )
     if node.op != "name" or node.value not in values:
         return node._replace(operands=tuple([substituted(x, values) for x in node.operands]))
     given = values[node.value]
@@ -125,12 +131,38 @@ def _pruned(node: Node) -> Node:
     return node._replace(operands=(*kept, otherwise)) if kept else otherwise
 
 
-def with_checks(node: Node) -> Node:
+def remainder(a: Node, b: Node) -> Node:
+    whole = Node("TRUNC", "number", (Node("/", "number", (a, b)),))
+    return Node("-", "number", (a, Node("*", "number", (b, whole))))
+
+
+def with_checks(root: Node) -> Node:
+    """The tree to compute, which gives NaN where the formula would give a wrong number."""
+    checks: list[Node] = []
+    for column in dict.fromkeys(x.operands[0] for x in walk(root) if _is_column_remainder(x)):
+        # The last digits of a long id are lost, and with them its remainder.
+        size = Node("ABS", "number", (column,))
+        ends = (
+            Node(">=", "flag", (size, constant(float(LONG)))),
+            Node("<", "flag", (size, constant(math.inf))),
+        )
+        checks += [Node("AND", "flag", ends), constant(math.nan)]
+    checked = _with_checked_conditions(root)
+    return Node("CASE", "number", (*checks, checked)) if checks else checked
+
+
+def _is_column_remainder(node: Node) -> bool:
+    if node.op != "-" or (node.operands[0].op, node.operands[1].op) != ("name", "*"):
+        return False
+    return node == remainder(node.operands[0], node.operands[1].operands[0])
+
+
+def _with_checked_conditions(node: Node) -> Node:
     """The tree in which a condition that meets an unusable value gives NaN, and no branch.
 
     Such values are NaN in a column, and text that is ordered against a date but is none.
     """
-    node = node._replace(operands=tuple([with_checks(x) for x in node.operands]))
+    node = node._replace(operands=tuple([_with_checked_conditions(x) for x in node.operands]))
     nan = constant(math.nan)
     if node.op in (*COMPARISONS, "IN"):
         return _meeting_float32(node)
