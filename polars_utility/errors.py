@@ -1,7 +1,5 @@
 """The exceptions of the package. Each carries its cause and its advice as data."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Mapping

@@ -1,22 +1,20 @@
 """Outcome and action labels: their types, their text, and how names bind to them."""
 
-from __future__ import annotations
-
 import enum
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_utility.errors import BindingError, SpecificationError
 
-Label: TypeAlias = str | int | bool | float
-Labels: TypeAlias = tuple[Label, ...]
+type Label = str | int | bool | float
+type Labels = tuple[Label, ...]
 
 PREFIXES = ("p_", "prob_", "proba_", "probability_", "pred_", ".pred_", "logit_", "score_")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")

@@ -1,10 +1,8 @@
 """`pl.col(...).utility`: every method is the function of the same name, on the expression."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 
 import polars as pl
 
@@ -19,10 +17,8 @@ from polars_utility.fitting import calibrate
 from polars_utility.probabilities.estimation import estimate_priors
 from polars_utility.probabilities.transforms import from_logits, normalize, posterior, shift_priors
 
-P = ParamSpec("P")
 
-
-def _method(
+def _method[**P](
     function: Callable[Concatenate[pl.Expr, P], pl.Expr],
 ) -> Callable[Concatenate[UtilityNamespace, P], pl.Expr]:
     @functools.wraps(function)

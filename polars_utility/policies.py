@@ -1,7 +1,5 @@
 """`Policy`: a whole decision rule as one value, and all that can be done with it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence

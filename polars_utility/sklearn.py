@@ -1,7 +1,5 @@
 """A classifier and a scorer for scikit-learn's pipelines and searches. Needs scikit-learn."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, Self
 

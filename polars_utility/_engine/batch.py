@@ -1,7 +1,5 @@
 """A batch of Polars columns as kernels see it: addresses in, masked Series out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ write at once, and crashes on a damaged file. Here each entry is one checksummed
 all that it depends on. A cache that cannot be read or written only costs a compilation.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

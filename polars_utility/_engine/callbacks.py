@@ -3,8 +3,6 @@
 So the integrator and the search are compiled once, whatever the loss.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Runs the kernels that need a table: deciding, expected utilities, and a decision's grounds."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

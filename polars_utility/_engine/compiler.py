@@ -1,7 +1,5 @@
 """Hands marked code to Numba. Importing this module loads Numba."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re

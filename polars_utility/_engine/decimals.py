@@ -1,13 +1,9 @@
 """A narrow float stands for the decimal that it prints as, so that ten times 0.1 fits into 1."""
 
-from __future__ import annotations
-
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
-
-Column = TypeVar("Column", pl.Series, pl.Expr)
 
 
 def as_decimal(value: Any) -> Any:
@@ -15,7 +11,7 @@ def as_decimal(value: Any) -> Any:
     return float(str(value)) if isinstance(value, np.floating) else value
 
 
-def as_decimals(column: Column, dtype: Any) -> Column:
+def as_decimals[Column: (pl.Series, pl.Expr)](column: Column, dtype: Any) -> Column:
     """A column of any other type is left as it is."""
     narrow = dtype in (pl.Float32, pl.Float16, pl.Decimal)
     return column.cast(pl.String).cast(pl.Float64) if narrow else column

@@ -3,8 +3,6 @@
 It follows the names in the bytecode, so it needs no source files and works from a zip archive.
 """
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import inspect

@@ -1,13 +1,11 @@
 """Building blocks for the Polars expressions that call our kernels."""
 
-from __future__ import annotations
-
 import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 import polars as pl
@@ -16,11 +14,10 @@ from polars.io.plugins import register_io_source
 from polars_utility._engine.threads import while_streaming
 from polars_utility.errors import Advice, BindingError, SpecificationError
 
-Columns: TypeAlias = pl.Expr | str | Sequence[str | pl.Expr]
-Parameter: TypeAlias = pl.Expr | str | float
+type Columns = pl.Expr | str | Sequence[str | pl.Expr]
+type Parameter = pl.Expr | str | float
 # Numbers for each row, each with a description for messages.
-Extras: TypeAlias = Sequence[tuple[str, pl.Expr]]
-T = TypeVar("T")
+type Extras = Sequence[tuple[str, pl.Expr]]
 
 # Polars assumes that a Python function cannot fail, and shows it rows that the user filtered out
 # or masked. An input that it knows can fail stops that.
@@ -65,7 +62,7 @@ def takes_any_column(receiver: pl.Expr, schema: Mapping[str, Any]) -> bool:
     try:
         found = pl.LazyFrame(schema={**read, **schema, **strangers}).select(receiver)
         fields = cast(pl.Struct, found.collect_schema().dtypes()[0]).fields
-    except (pl.exceptions.PolarsError, BindingError):
+    except pl.exceptions.PolarsError, BindingError:
         return False  # It reads more than these columns, such as the fields of a Struct.
     return any(field.name in strangers for field in fields)
 
@@ -138,7 +135,7 @@ def per_batch(inputs: Sequence[pl.Expr], step: Step) -> pl.Expr:
     return result if step.name is None else result.alias(step.name)
 
 
-def planned(
+def planned[T](
     receivers: Sequence[pl.Expr],
     extras: Extras,
     bind: Callable[[Sequence[pl.Struct]], T],
@@ -166,7 +163,7 @@ def planned(
             bound[key] = bind(cast(list[pl.Struct], dtypes[:count]))
         # Polars resolves an expression anew for every query, and building one takes a while.
         earlier, result = built.get(use := (key, is_eager()), ([], None))
-        if result is None or not all(map(_same, earlier, expressions)):
+        if result is None or not all(map(_same, earlier, expressions, strict=True)):
             result = build(bound[key], expressions)
             built[use] = expressions, result
         return result

@@ -1,7 +1,5 @@
 """Whole groups at once: a List column with a row for each group, as `implode` gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

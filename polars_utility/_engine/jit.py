@@ -3,21 +3,16 @@
 Compiled code releases the GIL and never allocates: callers pass it scratch space.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import itertools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
 # How kernels are run: `as_compiled` or `as_available`.
-Mode: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+type Mode = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 # What the compiler has yet to hear of, and whether to inline it.
 unregistered: list[tuple[Any, bool]] = []
@@ -28,19 +23,19 @@ _MOST_UNCOMPILED = 24
 _uncompiled = itertools.count()
 
 
-def compiled(code: T) -> T:
+def compiled[T](code: T) -> T:
     """Let kernels call this function."""
     unregistered.append((code, False))
     return code
 
 
-def inlined(code: T) -> T:
+def inlined[T](code: T) -> T:
     """Let kernels call this function, or the methods of this NamedTuple, at no cost."""
     unregistered.append((code, True))
     return code
 
 
-def inheriting(*bases: type) -> Callable[[T], T]:
+def inheriting[T](*bases: type) -> Callable[[T], T]:
     """Like `inlined`. A NamedTuple cannot have bases, so the methods that it lacks are copied."""
 
     def complete(cls: T) -> T:
@@ -53,18 +48,18 @@ def inheriting(*bases: type) -> Callable[[T], T]:
     return complete
 
 
-def from_scipy(stub: Callable[P, float]) -> Callable[P, float]:
+def from_scipy[**P](stub: Callable[P, float]) -> Callable[P, float]:
     """Let a `scientific_kernel` call the function of this name in `scipy.special`."""
     unbound.append(stub)
     return stub
 
 
-def scientific_kernel(function: Callable[P, R]) -> Callable[P, R]:
+def scientific_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A kernel that loads SciPy, too."""
     return kernel(function, needs_scipy=True)
 
 
-def kernel(function: Callable[P, R], needs_scipy: bool = False) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R], needs_scipy: bool = False) -> Callable[P, R]:
     """Compile this function when Python first calls it, and keep the result on disk."""
 
     @functools.cache

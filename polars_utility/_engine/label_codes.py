@@ -1,7 +1,5 @@
 """A column of labels as positions among known labels, by the one rule of `Lookup`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, cast
@@ -124,7 +122,7 @@ def same_rows(first: pl.DataFrame, second: pl.DataFrame) -> bool:
         return a.equals(b)
 
     alike = first.shape == second.shape and first[:16].equals(second[:16])
-    return alike and all(map(same, first, second))
+    return alike and all(map(same, first, second, strict=True))
 
 
 def flags_of(column: pl.Series) -> Array:

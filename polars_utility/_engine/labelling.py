@@ -1,7 +1,5 @@
 """Turns the codes that kernels write into a column of labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -9,17 +9,15 @@ compile again.
 on a few rows before Numba is loaded, with the same bits as long as it avoids `multiply_add`.
 """
 
-from __future__ import annotations
-
 import ctypes
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Lanes: TypeAlias = Any
-Mask: TypeAlias = Any
-Array: TypeAlias = NDArray[Any]
+type Lanes = Any
+type Mask = Any
+type Array = NDArray[Any]
 
 WIDTH = 16
 

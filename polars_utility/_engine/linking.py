@@ -5,8 +5,6 @@ caller that links it in. For the functions under a kernel that is wasted, and ta
 time. Here they stop at LLVM's intermediate form, and the kernel is optimised once, as a whole.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba.core import codegen, compiler

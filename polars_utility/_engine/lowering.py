@@ -1,7 +1,5 @@
 """The Numba types and LLVM instructions behind `lanes`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

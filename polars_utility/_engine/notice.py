@@ -1,7 +1,5 @@
 """Tells a person who is waiting that a kernel is being compiled."""
 
-from __future__ import annotations
-
 import sys
 import threading
 

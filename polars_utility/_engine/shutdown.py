@@ -4,8 +4,6 @@ Polars raises as soon as one part of a query fails, while its other threads may 
 our functions. If Python shuts down under such a thread, the process aborts.
 """
 
-from __future__ import annotations
-
 import atexit
 import sys
 import time

@@ -5,10 +5,8 @@ buffer, where the next finds them. A stage therefore computes the same bits whet
 result is kept as a column.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +24,7 @@ from polars_utility._engine.batch import (
 from polars_utility._engine.jit import Mode, as_compiled
 from polars_utility._engine.lanes import FLOAT64, WIDTH, Array, address_of
 
-Work: TypeAlias = Callable[[int, int], int]
+type Work = Callable[[int, int], int]
 
 _BUFFER_SIZE = 49_152
 _DROPPED: Source = [0] * (END + 1)

@@ -4,19 +4,14 @@ An eager query hands over a whole column on one thread. The work given here must
 its own threads may all be waiting for us.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import TypeVar
 
 import polars as pl
-
-T = TypeVar("T")
 
 # Costs are in rough nanoseconds.
 _worth_sharing = ContextVar("worth_sharing", default=600_000)
@@ -37,7 +32,7 @@ if hasattr(os, "register_at_fork"):
 _callers: set[int] = set()
 
 
-def while_streaming(work: Callable[[], T]) -> T:
+def while_streaming[T](work: Callable[[], T]) -> T:
     """Other batches keep the other cores busy then, so only a long one is worth sharing."""
     earlier = _worth_sharing.set(_WORTH_SHARING_WHILE_STREAMING)
     try:

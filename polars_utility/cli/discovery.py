@@ -1,7 +1,5 @@
 """Finding the probability columns among all of a source's, from the outcomes alone."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """What `decide` and `predict` share: rows in, and out again with new columns or as rejects."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

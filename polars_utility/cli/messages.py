@@ -1,7 +1,5 @@
 """Errors in the shell's terms: the library's cause, and our own words for each of its remedies."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

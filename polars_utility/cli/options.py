@@ -1,10 +1,8 @@
 """Options that several commands share, and their parsing."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import click
 
@@ -12,12 +10,11 @@ from polars_utility.cli.inputs.files import STANDARD_STREAM, Reading, format_in_
 from polars_utility.cli.inputs.types import TYPE_NAMES
 from polars_utility.io.sinks import FORMATS
 
-F = TypeVar("F", bound=Callable[..., Any])
 # The values of a command's options, by their names.
-Given: TypeAlias = Mapping[str, Any]
+type Given = Mapping[str, Any]
 
 
-def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def together[F: Callable[..., Any]](*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -32,7 +29,7 @@ def items(*values: str) -> list[str]:
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
-def names(flag: str, help: str, metavar: str = "A,B") -> Callable[[F], F]:
+def names[F: Callable[..., Any]](flag: str, help: str, metavar: str = "A,B") -> Callable[[F], F]:
     """An option that takes a comma-separated list, and may be repeated."""
 
     def split(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
@@ -57,7 +54,7 @@ def as_pairs(given: list[str], flag: str, example: str) -> dict[str, str]:
     return result
 
 
-def pairs(flag: str, help: str, example: str) -> Callable[[F], F]:
+def pairs[F: Callable[..., Any]](flag: str, help: str, example: str) -> Callable[[F], F]:
     """An option that takes `name=value` pairs."""
 
     def split(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -118,7 +115,7 @@ storage = click.option(
 )
 
 
-def _reading(*other_names: str) -> Callable[[F], F]:
+def _reading(*other_names: str) -> Callable[[Any], Any]:
     return together(
         click.option(
             "--input-format",

@@ -1,7 +1,5 @@
 """Tables and JSON on the terminal."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -25,7 +23,7 @@ def aligned(rows: Iterable[Sequence[Any]]) -> str:
     grid = [list(map(cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:], strict=True)])
         for first, *rest in grid
     )
 

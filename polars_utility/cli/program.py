@@ -1,7 +1,5 @@
 """The program that holds the commands, and how it ends."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """The table or policy that a command's options describe."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """A plan bound to the types of its inputs: where expressions, one row and SQL all start."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 

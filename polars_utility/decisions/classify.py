@@ -1,7 +1,5 @@
 """The class with the largest discriminant score."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -5,8 +5,6 @@ the ends. The ends are not computed from the table. They are found by asking the
 last float, so the answers are the rule's own.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

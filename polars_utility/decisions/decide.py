@@ -1,7 +1,5 @@
 """The best action for each row."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The numbers behind a decision."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, cast

@@ -5,8 +5,6 @@ the table's rows does. The screen takes the weighted table, and the rows that it
 through the shift itself and the rule.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The labels that a decision can take: the actions, an abstention and a default."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

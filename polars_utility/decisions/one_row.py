@@ -1,7 +1,5 @@
 """The decision for one mapping of column to value, by the kernels that decide frames."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping
 from typing import Any

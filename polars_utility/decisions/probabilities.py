@@ -1,7 +1,5 @@
 """A plan's probabilities, after its transforms, as a column."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_utility._engine.expressions import gathered, only_field

@@ -1,7 +1,5 @@
 """A plan run on a few rows of plain numbers, with no frame."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

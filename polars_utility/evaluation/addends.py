@@ -3,12 +3,9 @@
 Each column costs Polars a pass of its own, so there are as few as will do.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -192,7 +189,7 @@ class _Counts:
         return self.ledger.counted(self.inputs, self.terms, self._kinds, _unpacked(sums, self.sums))
 
 
-Addends: TypeAlias = _Terms | _Counts
+type Addends = _Terms | _Counts
 
 
 def addends_for(inputs: Inputs, ledger: Ledger, terms: Callable[[Rows], Terms]) -> Addends:

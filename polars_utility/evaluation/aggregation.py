@@ -6,14 +6,12 @@ memory. So a lazy `group_by` gets each row's terms, and adds them up itself. All
 totals in every context; they differ only in time and memory.
 """
 
-from __future__ import annotations
-
 import copy
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -35,9 +33,9 @@ _MOST_COMBINATIONS = 2048
 # Past this many sums, a column for each takes more room than the rows themselves.
 _MOST_COLUMNS = 128
 
-Resolved: TypeAlias = list[tuple[pl.Expr, Any]]
+type Resolved = list[tuple[pl.Expr, Any]]
 # From a slab of rows and the edges of its runs, to records and the run that each belongs to.
-Summarise: TypeAlias = Callable[[Rows, Array], tuple[Array, Array]]
+type Summarise = Callable[[Rows, Array], tuple[Array, Array]]
 
 
 class Held(NamedTuple):

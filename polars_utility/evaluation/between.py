@@ -4,10 +4,7 @@ Expected utilities are linear in the cells. So an action that is the best under 
 best all along the line, and only the other rows need deciding there.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,7 +14,7 @@ from polars_utility.tables.formulas.tree import Node
 from polars_utility.tables.table import Table
 
 # One number, as the low end, the table in question and the high end have it.
-Triple: TypeAlias = tuple[float, float, float]
+type Triple = tuple[float, float, float]
 _ROUNDING = 4 * 2.0**-52
 
 

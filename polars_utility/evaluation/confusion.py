@@ -1,7 +1,5 @@
 """Counts of each decision under each actual outcome."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

@@ -3,8 +3,6 @@
 Each combination of labels costs a pass, but a pass takes a fraction of what calling Python does.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Differences between two utilities on the same rows, with paired standard errors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

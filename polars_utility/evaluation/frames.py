@@ -1,10 +1,8 @@
 """Arguments that the functions on whole frames share."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -16,8 +14,8 @@ from polars_utility.evaluation.sums import check_weights
 from polars_utility.labels import Labels, Lookup, listed
 from polars_utility.tables.table import Table
 
-Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
-Keys: TypeAlias = str | Sequence[str] | None
+type Frame = pl.DataFrame | pl.LazyFrame
+type Keys = str | Sequence[str] | None
 
 # What a column that is added to a user's frame starts with, so that it replaces none of theirs.
 OWN = "polars_utility: "

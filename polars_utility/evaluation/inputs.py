@@ -3,12 +3,10 @@
 Polars is called once for a batch. Slabs of it are then read on any thread, without Polars.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -38,7 +36,7 @@ class Rows(NamedTuple):
 
 
 # Gives the rows of a batch from a start up to a stop.
-Read: TypeAlias = Callable[[int, int], Rows]
+type Read = Callable[[int, int], Rows]
 
 
 @kernel

@@ -6,8 +6,6 @@ A model's expected utilities leave only their error to be weighted so, which is 
 estimate (Dudik, Langford and Li, 2011).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """One policy against another, and a model against its own promises."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

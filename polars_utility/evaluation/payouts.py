@@ -1,10 +1,8 @@
 """What a table pays for each row's outcome, under any action."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -132,7 +130,7 @@ class Payouts:
 
 # The constants, action by action; which of the cells stands in each spot, or -1; the number of
 # outcomes; the outcome, action and column of each cell; the cells; and their sign.
-_Prices: TypeAlias = tuple[Array, Array, int, Array, Array, float]
+type _Prices = tuple[Array, Array, int, Array, Array, float]
 
 
 @compiled

@@ -1,7 +1,5 @@
 """What each decision or prediction was worth, once the outcome is known."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

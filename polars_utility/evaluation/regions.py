@@ -1,7 +1,5 @@
 """Decision regions as frames: over two features, along one probability, and on the triangle."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What today's decisions lose under another table, for one batch of rows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

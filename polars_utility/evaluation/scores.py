@@ -1,7 +1,5 @@
 """The scores of one policy: which sums they need, and how they follow from those sums."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,11 +1,9 @@
 """How much it matters if a number in the table is wrong."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -37,7 +35,7 @@ from polars_utility.tables.table import Table, TableLike, as_table
 _SLICES, _POINTS_PER_SLICE = 100, 512
 _CELLS_AT_ONCE = 8_000_000
 # The values of formulas in one batch.
-_Known: TypeAlias = dict[Formula, pl.Series]
+type _Known = dict[Formula, pl.Series]
 
 
 class Variant(NamedTuple):
@@ -216,7 +214,8 @@ def regrets(
 
     def tally(batch: pl.DataFrame) -> pl.DataFrame:
         """For each group of the batch and each variant: three sums of weights."""
-        batch, shared = batch.rechunk(), _Known()
+        batch = batch.rechunk()
+        shared: _Known = {}
         reading = inputs.reading(current, batch, shared)
         codes, left_out = decided(current, reading), reading.unusable()
         if weights is not None and batch[inputs.weight].has_nulls():

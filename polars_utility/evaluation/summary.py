@@ -1,7 +1,5 @@
 """One row of scores for a policy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -5,8 +5,6 @@ by a scale, so that their squares stay in range. Its squares are taken about a c
 mean, so that a large mean costs no digits.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """What predictions were worth under a loss, and what the best constant one would have been."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Scored rows of two kinds, tallied into bins, and logistic regression on those bins."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

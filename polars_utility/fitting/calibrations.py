@@ -1,8 +1,6 @@
 """Fitting a calibration on labelled rows."""
 
-from __future__ import annotations
-
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -31,7 +29,7 @@ from polars_utility.probabilities.calibration import (
 )
 from polars_utility.probabilities.calibration_keys import as_keys
 
-Method: TypeAlias = Literal["auto", "temperature", "platt", "isotonic", "vector", "matrix"]
+type Method = Literal["auto", "temperature", "platt", "isotonic", "vector", "matrix"]
 
 _MOST_GROUPS = 20_000
 _PASS_LOGITS = Advice("logits", "For logits, log-probabilities or margins, pass logits=True.")

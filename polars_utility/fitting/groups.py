@@ -1,7 +1,5 @@
 """A map for each group of rows, which leans on the overall one as far as the group is small."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_utility._engine.lanes import Array

@@ -1,7 +1,5 @@
 """A table and a level of abstention that meet targets on new rows, with a stated confidence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,11 +1,10 @@
 """How far stated probabilities are from the truth, and what that costs."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 
 from polars_utility._engine.expressions import Columns
+from polars_utility._engine.lanes import Array
 from polars_utility.decisions.decide import decide
 from polars_utility.errors import InvalidDataError, SpecificationError
 from polars_utility.evaluation import compare
@@ -79,6 +78,7 @@ def calibration_curve(
     rows = read_rows(
         frame, None, probabilities, actual, outcomes, read_probabilities, strict, weights, by
     )
+    which: Array | int
     if outcome is None and len(rows.outcomes) > 2:
         name, stated, which = None, rows.scores.max(axis=0), rows.scores.argmax(axis=0)
     else:

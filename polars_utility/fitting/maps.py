@@ -5,8 +5,6 @@ mends over- and under-confidence and saturated scores. Then it lets each outcome
 the rows give reason to.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -9,8 +9,6 @@ as its price rises, so the order is known and every row is tested. Otherwise a t
 the pilot, lay out the path, and the rest test it.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Sequence

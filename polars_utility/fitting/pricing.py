@@ -5,8 +5,6 @@ setting. For a rate that is a price, added to some cells of its action. For accu
 below which rows abstain.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

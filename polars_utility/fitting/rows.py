@@ -1,11 +1,8 @@
 """Labelled rows, read from a frame into arrays: what every fit starts from."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -31,7 +28,7 @@ from polars_utility.probabilities.complaints import complaint
 from polars_utility.probabilities.layout import Layout
 
 # Gives outcomes x rows, with NaN in the rows that cannot be used.
-Reader: TypeAlias = Callable[[Binding, pl.Series, bool], Array]
+type Reader = Callable[[Binding, pl.Series, bool], Array]
 
 _ADVICE = {"skip_invalid": "Pass strict=False to leave such rows out."}
 

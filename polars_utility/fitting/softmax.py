@@ -1,7 +1,5 @@
 """Multinomial regression on scores that are held as outcomes x rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 

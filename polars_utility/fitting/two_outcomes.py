@@ -1,7 +1,5 @@
 """Curves from the stated log-odds of two outcomes to the calibrated ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ However `affine`, `clip` and `mixture` are nested, the result is a weighted list
 one family that is shifted, scaled and then clipped. A batch is flattened to that form here.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

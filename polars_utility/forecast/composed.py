@@ -1,7 +1,5 @@
 """Forecasts made from other forecasts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Set
 from typing import Any

@@ -1,7 +1,5 @@
 """Parametric forecasts with a density. A scale of 0 means certainty."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

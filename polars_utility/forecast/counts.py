@@ -1,7 +1,5 @@
 """Parametric forecasts of whole numbers."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The values and weights along a piece that is a density, whichever family it came from."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Forecasts given as draws or ensemble members."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -5,8 +5,6 @@ densities writes four of them, `valid`, `cdf`, `point` and `locate`, and calls `
 statistic that it leaves out is found by integration and search.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

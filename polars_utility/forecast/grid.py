@@ -1,7 +1,5 @@
 """Forecasts given as quantiles, inside kernels."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The expected value of any compiled loss: sums over atoms, and adaptive quadrature."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

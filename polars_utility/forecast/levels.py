@@ -1,7 +1,5 @@
 """The forms in which quantile forecasts come: a column for each level, lists, or intervals."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping

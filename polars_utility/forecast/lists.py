@@ -1,7 +1,5 @@
 """Rows of many numbers, each of which may pair up with another: samples, and quantiles."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A mixture of moved forecasts, inside kernels."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

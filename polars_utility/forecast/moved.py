@@ -1,7 +1,5 @@
 """A forecast of one family that is shifted, scaled and clipped, inside kernels."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -6,8 +6,6 @@ of a table with the columns below, and its atoms or parameters lie in a shared p
 write pieces, so the numerical code is compiled once for all of them and for every mixture.
 """
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import inlined

@@ -1,7 +1,5 @@
 """Statistics that losses ask for, built on what every family provides."""
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import compiled, inlined

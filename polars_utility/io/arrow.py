@@ -219,6 +219,6 @@ def _joined_if_small(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
         return batches
     try:
         return [pa.concat_batches(batches)]
-    except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError:
         # Together they outgrow their type, as do dictionaries with 8-bit codes that differ.
         return batches

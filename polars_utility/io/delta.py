@@ -4,8 +4,6 @@ The rows wait in a local file until the query is complete. Only then is it known
 they replace, and a query that fails leaves nothing in the table's folder.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -132,7 +130,11 @@ def _predicate(keys: Sequence[str], values: Sequence[Partition]) -> str:
         column = exp.column(key, quoted=True)
         return column.is_(exp.null()) if value is None else column.eq(exp.Literal.string(value))
 
-    return str(either([exp.and_(*map(equal, keys, value), copy=False) for value in values]).sql())
+    return str(
+        either(
+            [exp.and_(*map(equal, keys, value, strict=True), copy=False) for value in values]
+        ).sql()
+    )
 
 
 class DeltaDraft(Draft):

@@ -4,8 +4,6 @@ A query writes into a private, hidden folder, and one step then publishes the re
 that the folder is in use, so a later run can clear up after a killed one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import os

@@ -7,8 +7,6 @@ value, the files lie side by side and hold their keys.
 The partitions that stay are linked into the draft, so that one swap publishes the whole folder.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import random

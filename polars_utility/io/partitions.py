@@ -1,7 +1,5 @@
 """Which partitions a run replaces, and which values the name of a folder can carry."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence

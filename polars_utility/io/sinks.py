@@ -1,7 +1,5 @@
 """Sinks that replace their output whole or not at all."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

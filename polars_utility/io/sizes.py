@@ -1,7 +1,5 @@
 """Batch sizes that keep wide rows within bounded memory; Polars counts only rows."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterator

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,9 +57,8 @@ class ArrowMapper:
         from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
         from pyspark.sql.types import StructType
 
-        # Spark's timestamps are instants, whose type has no zone. Newer versions ask for one here.
-        asks = "timezone" in inspect.signature(to_arrow_schema).parameters
-        arrow = to_arrow_schema(schema, **({"timezone": "UTC"} if asks else {}))
+        # Spark's timestamps are instants, whose type has no zone.
+        arrow = to_arrow_schema(schema, timezone="UTC")
         added = from_arrow_schema(self._extension(arrow).added, prefer_timestamp_ntz=True)
         return StructType(list({field.name: field for field in [*schema, *added]}.values()))
 

@@ -3,8 +3,6 @@
 Each folder holds an empty marker with its id, and the names of our files end in that id.
 """
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -1,7 +1,5 @@
 """The built-in losses. Each names the statistic that minimises it, and forecasts supply that."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

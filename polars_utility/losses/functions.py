@@ -1,7 +1,5 @@
 """Losses and utilities that users write as plain Python functions."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import math
@@ -26,7 +24,7 @@ from polars_utility._engine.kernels.rows import number
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import SpecificationError
 from polars_utility.losses.loss import Loss, RuleDefaults
-from polars_utility.losses.snapshot import numbers_in, rebuilt
+from polars_utility.losses.snapshot import numbers_in, rebuilt, signature_of
 
 
 @inheriting(RuleDefaults)
@@ -102,7 +100,7 @@ class _Function(Loss):
                 f"{name} would make {function.__name__} as {goal} as possible. Use "
                 f"pu.{other}Function, or rename the function if that is meant."
             )
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function)
         try:
             signature.bind(0.0, 0.0, **parameters)
         except TypeError as error:

@@ -1,7 +1,5 @@
 """What every loss provides."""
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass

@@ -1,10 +1,10 @@
 """A user's function together with the values that it reads, as they are now."""
 
-from __future__ import annotations
-
+import dis
 import inspect
 import sys
 import types
+from annotationlib import Format
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -46,7 +46,7 @@ def rebuilt(function: Any, wrap: Callable[[Any], Any] = lambda copy: copy) -> An
             if code.co_kwonlyargcount:  # Numba mishandles these, so they become positional.
                 count = code.co_argcount + code.co_kwonlyargcount
                 code = code.replace(co_argcount=count, co_kwonlyargcount=0)
-                declared = inspect.signature(original).parameters.values()
+                declared = signature_of(original).parameters.values()
                 defaults = tuple(None if p.default is p.empty else p.default for p in declared)
             # It belongs to no module, or else Numba would import that wherever it is compiled.
             scope = {"__builtins__": original.__builtins__}
@@ -63,6 +63,11 @@ def rebuilt(function: Any, wrap: Callable[[Any], Any] = lambda copy: copy) -> An
     return copied(function)
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """The annotations are not evaluated, since they may name what only a type checker imports."""
+    return inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING)
+
+
 def _is_library(module: str | None) -> bool:
     return module != "__main__" and (module or "").partition(".")[0] in _LIBRARIES
 
@@ -72,6 +77,12 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _codes(constant)
+
+
+def _constants(code: types.CodeType) -> list[Any]:
+    """Small whole numbers are part of their instructions, and so are not in `co_consts`."""
+    loads = "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"
+    return [step.argval for step in dis.get_instructions(code) if step.opname in loads]
 
 
 def numbers_in(function: Any) -> list[float]:
@@ -102,7 +113,7 @@ def numbers_in(function: Any) -> list[float]:
             codes = list(_codes(value.__code__))
             names = sorted({name for code in codes for name in code.co_names})
             for item in (
-                *(constant for code in codes for constant in code.co_consts),
+                *(constant for code in codes for constant in _constants(code)),
                 *(cell.cell_contents for cell in value.__closure__ or ()),
                 *(value.__globals__.get(name) for name in names),
                 *(value.__defaults__ or ()),

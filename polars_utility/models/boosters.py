@@ -1,11 +1,9 @@
 """The conventions of LightGBM, XGBoost and CatBoost, which differ from scikit-learn's."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +13,7 @@ from polars_utility.labels import listed
 from polars_utility.models.wrappers import is_a
 
 # For each feature that is a category, by position: its values in training, if they are on record.
-Categories: TypeAlias = dict[int, list[Any] | None]
+type Categories = dict[int, list[Any] | None]
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 

@@ -1,10 +1,8 @@
 """Matches a column to the values that a category had in training, whatever its type is now."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +14,7 @@ from polars_utility.models.boosters import TEXT, is_text
 from polars_utility.models.wrappers import handed_to, is_a, steps
 
 # For each column at some point in a pipeline: the feature whose values it still holds, if any.
-Origins: TypeAlias = list[int | None]
+type Origins = list[int | None]
 _FLAGS = {"false": "0", "true": "1"}
 
 

@@ -1,7 +1,5 @@
 """Runs a fitted model inside an expression."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 

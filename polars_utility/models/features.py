@@ -1,7 +1,5 @@
 """Gives a model its features in the layout that it was fitted on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Looks inside pipelines, searches and ensembles, without importing their libraries."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What all charts share: Altair itself, their size, and a colour for each label."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter

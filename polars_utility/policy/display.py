@@ -1,7 +1,5 @@
 """A policy in words."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from polars_utility.labels import listed, text

@@ -4,11 +4,9 @@ The options come first, then the promise, the calibration and the table. The las
 since a file that was cut short could otherwise pass for another policy.
 """
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from polars_utility.errors import FileError, SpecificationError, UtilityError
 from polars_utility.labels import Label, Labels, from_texts
@@ -23,8 +21,6 @@ from polars_utility.text.storage import Location, StorageOptions, read_bytes, sh
 FORMAT = 1
 _MOST_BYTES = 2**30
 _NO_TABLE = {"kind": "likeliest outcome"}
-
-R = TypeVar("R", bound=Rule)
 
 
 def as_toml(rule: Rule) -> str:
@@ -44,7 +40,7 @@ def write(rule: Rule, path: Location, storage_options: StorageOptions) -> None:
     write_bytes(path, as_toml(rule).encode(), storage_options)
 
 
-def read(build: Callable[..., R], path: Location, storage_options: StorageOptions) -> R:
+def read[R: Rule](build: Callable[..., R], path: Location, storage_options: StorageOptions) -> R:
     """`build` takes the arguments of `Policy`, and the promise."""
     content = read_bytes(path, storage_options, _MOST_BYTES)
     try:
@@ -55,7 +51,7 @@ def read(build: Callable[..., R], path: Location, storage_options: StorageOption
         raise FileError(f"Cannot use the policy {shown(path)}. {error.cause}") from None
 
 
-def _from_document(build: Callable[..., R], document: dict[str, Any]) -> R:
+def _from_document[R: Rule](build: Callable[..., R], document: dict[str, Any]) -> R:
     with Record(document, "the policy") as record:
         version = record.take("format", int)
         if version != FORMAT:

@@ -1,10 +1,8 @@
 """The one description of a decision that chained methods, policies and the command line build."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from polars_utility._engine.expressions import Columns, is_number
 from polars_utility.errors import BindingError, SpecificationError
@@ -12,7 +10,7 @@ from polars_utility.labels import Label, Labels, Lookup, as_labels, listed
 from polars_utility.probabilities.chain import Chain, chain_of
 from polars_utility.tables.table import Table
 
-Probabilities: TypeAlias = Columns | Mapping[Any, Columns]
+type Probabilities = Columns | Mapping[Any, Columns]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """What a policy holds: named columns and options, checked, and the plan that they describe."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json
@@ -9,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,7 +24,7 @@ from polars_utility.probabilities.priors import Priors, check_shift
 from polars_utility.probabilities.steps import Logits, Reweight
 from polars_utility.tables.table import Table
 
-Names: TypeAlias = str | tuple[str, ...]
+type Names = str | tuple[str, ...]
 
 # How a calibration came about is kept with it, but changes no decision.
 _PROVENANCE = ("method", "rows", "digest")

@@ -1,10 +1,8 @@
 """What a policy can be asked to promise, and the record of what it did promise."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 from polars_utility._engine.expressions import is_number
 from polars_utility.errors import SpecificationError
@@ -105,7 +103,7 @@ class Accuracy:
         return f"at least {percent(self.at_least)} of the answers are right"
 
 
-Target: TypeAlias = Rate | Accuracy
+type Target = Rate | Accuracy
 
 
 class Evidence(NamedTuple):

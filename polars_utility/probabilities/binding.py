@@ -1,11 +1,9 @@
 """Which column stands for which outcome."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,7 +28,7 @@ from polars_utility.labels import (
 from polars_utility.probabilities.layout import Bound, Layout
 from polars_utility.probabilities.names import says_another_class, says_no_score
 
-Outcomes: TypeAlias = Label | Iterable[Any] | None
+type Outcomes = Label | Iterable[Any] | None
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,10 @@ With more, the scores are the log-probabilities `x`, which for logits is their l
 In both cases no logit may lie more than `DEEPEST` below the largest, and the result is the softmax.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,7 +33,7 @@ DEEPEST = 30.0
 # Numbers up to this size can be subtracted, and multiplied in threes, without overflow.
 LARGEST = 1e100
 
-Numbers: TypeAlias = tuple[float, ...]
+type Numbers = tuple[float, ...]
 
 
 class Curve(NamedTuple):

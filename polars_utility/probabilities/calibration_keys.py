@@ -1,7 +1,5 @@
 """Which of a calibration's groups each row is in."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import re
@@ -125,13 +123,13 @@ class KeyColumn:
 
 def key_columns(calibration: Calibration) -> list[KeyColumn]:
     by_column = zip(*calibration.groups, strict=True)
-    return list(map(KeyColumn, calibration.by, by_column))
+    return list(map(KeyColumn, calibration.by, by_column, strict=True))
 
 
 def group_extra(calibration: Calibration) -> Extra:
     """Each row's place among the groups, counted from 1. Any other row has 0."""
     keys, columns = calibration.groups, key_columns(calibration)
-    places = [tuple(map(KeyColumn.find, columns, key)) for key in keys]
+    places = [tuple(map(KeyColumn.find, columns, key, strict=True)) for key in keys]
     numbers = {key: i for i, key in enumerate(places, 1)}
 
     # After each column, a row has the number of the first group that it matches so far.

@@ -1,7 +1,5 @@
 """Applying a calibration, as one stage of the pass from scores to decisions."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

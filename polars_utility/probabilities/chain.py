@@ -5,14 +5,12 @@ of reading the expression's result, so the whole runs in one pass. Any other Pol
 expression without it, which is then read as a column, with the same answers.
 """
 
-from __future__ import annotations
-
 import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -23,8 +21,6 @@ from polars_utility.errors import Advice, BindingError
 from polars_utility.probabilities.binding import Binding
 from polars_utility.probabilities.layout import Bound, Layout
 
-T = TypeVar("T")
-C = TypeVar("C")
 RAW_LOGITS = Advice("raw_logits", "Give it the logits themselves, with no from_logits before it.")
 _CHAIN = "_polars_utility_chain"
 
@@ -103,7 +99,7 @@ def _origin(columns: object) -> _Origin | None:
     return vars(columns).get(_CHAIN) if isinstance(columns, pl.Expr) else None
 
 
-def trusted(columns: C) -> C | pl.Expr:
+def trusted[C](columns: C) -> C | pl.Expr:
     """The same input, for a step that is told its outcomes and runs `checking` on it."""
     origin = _origin(columns)
     return columns if origin is None else remembering(origin.result(), *origin)
@@ -142,7 +138,7 @@ def _on_result(chain: Chain, build: Callable[[Layout], pl.Expr]) -> pl.Expr:
     return on_chains([chain], [], bind, lambda layout, _: build(layout))
 
 
-def on_chains(
+def on_chains[T](
     chains: Sequence[Chain],
     further: Extras,
     bind: Callable[[Sequence[Chain], Sequence[pl.Struct]], T],

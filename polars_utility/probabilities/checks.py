@@ -1,7 +1,5 @@
 """Valid probabilities as a matrix, for work that needs all rows at once."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """A chain's result as a column, in the layout of its input."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

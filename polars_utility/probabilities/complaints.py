@@ -1,7 +1,5 @@
 """What to tell the user about a row of probabilities that a kernel refused."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import polars as pl

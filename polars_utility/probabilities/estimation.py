@@ -1,7 +1,5 @@
 """The class balance of unlabelled rows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Probabilities from scores that carry their labels."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The shapes that a row of numbers can take: columns, a Struct, an Array, a List or one number."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any, Literal

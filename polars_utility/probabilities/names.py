@@ -1,7 +1,5 @@
 """What the words in a column's name say about its numbers. They only decide on a refusal."""
 
-from __future__ import annotations
-
 import re
 
 _WORD = re.compile(r"[0-9]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

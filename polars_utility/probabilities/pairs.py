@@ -1,7 +1,5 @@
 """The layouts of labelled scores: which values are the scores, and which their labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple

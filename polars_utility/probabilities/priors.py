@@ -1,11 +1,9 @@
 """Class priors: mappings by outcome whose values are numbers or per-row expressions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +14,7 @@ from polars_utility.errors import BindingError, SpecificationError
 from polars_utility.labels import Labels, as_labels, from_texts, index_of, listed, text
 from polars_utility.probabilities.chain import Extra
 
-PriorsLike: TypeAlias = Mapping[Any, Parameter] | pl.Expr
+type PriorsLike = Mapping[Any, Parameter] | pl.Expr
 PRIOR_TOLERANCE = 0.02 + 1e-9
 
 

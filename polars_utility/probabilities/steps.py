@@ -1,7 +1,5 @@
 """The transforms from what models emit to probabilities, as plain data."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """From what models emit to probabilities."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from polars_utility._engine.expressions import Columns

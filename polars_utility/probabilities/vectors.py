@@ -1,7 +1,5 @@
 """Spark ML's vectors, dense or sparse, as Lists."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Charts as pictures inside the page, so that it needs no script and no network."""
 
-from __future__ import annotations
-
 import base64
 import html
 import importlib.util

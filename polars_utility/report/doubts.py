@@ -1,7 +1,5 @@
 """What a report checks beyond the results: the probabilities, the table's numbers, the promise."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

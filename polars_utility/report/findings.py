@@ -1,10 +1,8 @@
 """The numbers in a report. All utilities are those of the table without a guarantee's prices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
 import polars as pl
 
@@ -20,7 +18,7 @@ from polars_utility.probabilities.binding import bind, bind_without_table
 from polars_utility.probabilities.layout import Layout
 from polars_utility.tables.table import Cost, Table, Utility
 
-Baseline: TypeAlias = Policy | pl.Expr | Label | None
+type Baseline = Policy | pl.Expr | Label | None
 
 MOST_PERIODS = 2000
 BY_CHANCE = 0.05

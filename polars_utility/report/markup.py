@@ -1,7 +1,5 @@
 """HTML in which all text is escaped unless it was built here, and numbers for people."""
 
-from __future__ import annotations
-
 import html
 import math
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The report on a policy, as one page."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import polars as pl

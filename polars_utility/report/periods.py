@@ -1,7 +1,5 @@
 """The part of a report that follows a policy from period to period, or from group to group."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The body of a report. Each function gives one section, or None if there is nothing to say."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The top of a report: the verdict, and the reasons to doubt it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

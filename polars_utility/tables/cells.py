@@ -1,11 +1,9 @@
 """The contents of a table: labels, numbers and per-row cells."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +17,7 @@ from polars_utility.tables.formulas.formula import Formula
 MOST_CELLS = 2**25
 MOST_LABELS = 65_000
 
-PerRow: TypeAlias = Formula | pl.Expr
+type PerRow = Formula | pl.Expr
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """Tables made from tables: with values for names, and with amounts added to cells."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Tables for people: as text, as HTML and as frames."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Mapping
 
@@ -49,7 +47,8 @@ def as_text(cells: Cells, kind: str, parameters: Mapping[str, float]) -> str:
     grid = _grid(cells)
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = (
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in grid
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)])
+        for row in grid
     )
     return "\n".join([_title(cells, kind, parameters), *lines])
 

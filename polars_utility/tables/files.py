@@ -1,7 +1,5 @@
 """Table files: CSV, TSV, xlsx, JSON and TOML."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

@@ -1,7 +1,5 @@
 """Wide and long frames as tables."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

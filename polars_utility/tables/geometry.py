@@ -1,7 +1,5 @@
 """Where in the space of probabilities each action is chosen."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

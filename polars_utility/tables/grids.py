@@ -1,7 +1,5 @@
 """Finding the header and the columns among the rows of a CSV file or a worksheet."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace

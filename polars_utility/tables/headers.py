@@ -1,7 +1,5 @@
 """What the words in headers, labels and titles say about a table."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

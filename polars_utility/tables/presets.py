@@ -1,7 +1,5 @@
 """Cost tables that follow from the structure of the labels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -12,8 +12,6 @@ A large table leaves cells out of `cells`, and has one of these for the rest:
     rows        for each outcome, its numbers in one text, with spaces between them
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

@@ -1,11 +1,9 @@
 """`Utility` and `Cost`: what each action is worth under each outcome."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -21,8 +19,8 @@ from polars_utility.tables.frames import Sheet, from_sheet
 from polars_utility.tables.headers import Unit
 from polars_utility.tables.utilities import Utilities
 
-Cell: TypeAlias = float | pl.Expr | str
-Parameters: TypeAlias = Mapping[str, float] | None
+type Cell = float | pl.Expr | str
+type Parameters = Mapping[str, float] | None
 
 
 class Table:
@@ -712,7 +710,7 @@ class Cost(Table):
         return cls._of(presets.tree(parents, inner, actions))
 
 
-TableLike: TypeAlias = Table | Mapping[Any, Mapping[Any, Cell]]
+type TableLike = Table | Mapping[Any, Mapping[Any, Cell]]
 
 
 def as_table(table: TableLike) -> Table:

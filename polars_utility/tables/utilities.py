@@ -1,7 +1,5 @@
 """A table as utilities, ready for kernels."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -3,8 +3,6 @@
 A column is numeric, or text, or a Struct of `text` and `number` where a file types each cell.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

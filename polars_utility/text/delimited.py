@@ -1,7 +1,5 @@
 """Finding the separator and the header of a CSV or TSV file."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

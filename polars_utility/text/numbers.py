@@ -1,12 +1,10 @@
 """Numbers written as text, in either decimal convention, without guessing."""
 
-from __future__ import annotations
-
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import polars as pl
 
-Mark: TypeAlias = Literal[".", ","]
+type Mark = Literal[".", ","]
 
 # 1,000 or 1.000: a thousand in one convention and one in the other.
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"

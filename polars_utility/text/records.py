@@ -1,7 +1,5 @@
 """Strict reading of stored data: the dicts, lists, text and numbers that TOML and JSON give."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Mapping
 from types import UnionType
@@ -41,7 +39,7 @@ class Record:
         value = self._left.pop(key)
         try:
             return _converted(value, kind)
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             raise SpecificationError(
                 f"In {self._what}, {key!r} must be {_described(kind)}, not {reprlib.repr(value)}."
             ) from None

@@ -4,8 +4,6 @@ Buckets are reached through obstore. It wraps the client that Polars and deltala
 of `storage_options` serves all three.
 """
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

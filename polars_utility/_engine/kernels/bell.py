@@ -4,8 +4,6 @@ Each function is one polynomial in a variable that makes it smooth. The polynomi
 SciPy's values, to about 1e-14, and kernels receive them as the `table` from `fitted()`.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

@@ -4,8 +4,6 @@
 row falls on the same point of a curve in both, to the last bit.
 """
 
-from __future__ import annotations
-
 from polars_utility._engine import faults
 from polars_utility._engine.jit import inlined, kernel
 from polars_utility._engine.kernels.elementary import exp, log

@@ -3,8 +3,6 @@
 They use plain sums and products only, so every processor, and Python, gives the same bits.
 """
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import inlined

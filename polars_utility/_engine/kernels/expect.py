@@ -1,7 +1,5 @@
 """Expected utilities, in Float64."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Scores that carry their labels: which rows are valid, and what the other outcomes get."""
 
-from __future__ import annotations
-
 from polars_utility._engine import faults
 from polars_utility._engine.jit import inlined, kernel
 from polars_utility._engine.kernels.rows import RANGE_TOLERANCE, SUM_TOLERANCE

@@ -1,7 +1,5 @@
 """Sorting and selection in place. Numba's own allocate memory, and cannot carry weights along."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

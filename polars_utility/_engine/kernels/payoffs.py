@@ -1,7 +1,5 @@
 """A table in the two forms that kernels take: exact, and rounded for screening."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Expectation-maximisation of class priors (Saerens, Latinne and Decaestecker, 2002)."""
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import compiled, kernel

@@ -1,7 +1,5 @@
 """Picks out the rows whose decision changes, so that only those need their regret computed."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_utility._engine.jit import kernel

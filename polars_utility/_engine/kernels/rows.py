@@ -1,7 +1,5 @@
 """Reading rows of probabilities inside kernels, and the rule for which are valid."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_utility._engine import faults

@@ -1,7 +1,5 @@
 """The rule for the best action, one row at a time: Float64, ties, abstention and validity."""
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine import faults

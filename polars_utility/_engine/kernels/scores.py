@@ -3,8 +3,6 @@
 Those that give probabilities are stages: see `_engine/stages.py`.
 """
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine import faults

@@ -5,8 +5,6 @@ Only rows whose leaders are within that bound of each other, or whose values loo
 to the rule. The screen never changes an answer.
 """
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.batch import ADDRESS, AHEAD, FLIP, KIND, STRIDE

@@ -8,8 +8,6 @@ hedges. Its best is taken if it beats the rest of the list, and that bound for a
 than rounding. Under a 0-1 table the bound is exact. Other rows are left to the screen.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The tie rule: an action beats one declared earlier only by more than rounding can explain."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`polars-utility fit`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

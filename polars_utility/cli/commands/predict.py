@@ -1,7 +1,5 @@
 """`polars-utility predict`."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections import Counter

@@ -1,10 +1,7 @@
 """Numbers and labels from the text columns of a source."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import polars as pl
 
@@ -36,7 +33,7 @@ class NullTested:
 # How a column is read: as a "number", an "id" that keeps all its digits, a "flag" or "text"; as the
 # "int" or "bool" key of a group; as a key of these groups, which have names; as these labels; or,
 # with None, as its values show.
-Kind: TypeAlias = str | KeyColumn | NullTested | Labels | None
+type Kind = str | KeyColumn | NullTested | Labels | None
 NUMERIC = ("number", "flag")
 
 

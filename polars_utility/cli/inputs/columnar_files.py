@@ -1,7 +1,5 @@
 """Parquet and IPC files, with the keys of their folders and the ids that pandas left out."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Counting the separators in a block of CSV, in a small part of the time that parsing it takes."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

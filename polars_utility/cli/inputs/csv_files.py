@@ -4,8 +4,6 @@ Polars fills up a short row without a word, stops at a long one, and takes only 
 it reads the blocks that are plainly regular, and Python's `csv` module reads the others.
 """
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import re

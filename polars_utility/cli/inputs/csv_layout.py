@@ -1,7 +1,5 @@
 """How one CSV file of data is laid out, judged from its first lines."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

@@ -1,12 +1,9 @@
 """The data files that a path, glob, folder or URL stands for, and their bytes."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import glob
 import importlib
-import io
 import os
 import re
 import sys
@@ -74,16 +71,10 @@ class DataFile:
             else:
                 stream = stack.enter_context(open(self.path, "rb"))
             if codec := _COMPRESSIONS.get(_endings(self.path)[-1]):
-                stream = stack.enter_context(_unpacked(stream, codec))
+                stream = stack.enter_context(
+                    importlib.import_module(f"compression.{codec}").open(stream)
+                )
             yield stream
-
-
-def _unpacked(stream: IO[bytes], codec: str) -> Any:
-    if codec != "zstd":
-        return importlib.import_module(codec).open(stream)
-    import pyarrow as pa
-
-    return io.BufferedReader(pa.CompressedInputStream(stream, codec))
 
 
 def _endings(path: str) -> list[str]:

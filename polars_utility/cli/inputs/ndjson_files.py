@@ -1,7 +1,5 @@
 """NDJSON input, in which every row has a say in the types and no number changes."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Data files as one lazy frame, with the columns that are only passed through left unchanged."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

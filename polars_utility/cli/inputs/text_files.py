@@ -1,7 +1,5 @@
 """What CSV and NDJSON input share: reading in blocks, which serves pipes and compressed files."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Iterator

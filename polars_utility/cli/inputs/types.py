@@ -1,7 +1,5 @@
 """Types for the columns of CSV input that only pass through. A conversion never changes a value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Decisions under shared limits, and what more of each limit is worth."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

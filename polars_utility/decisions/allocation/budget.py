@@ -6,8 +6,6 @@ the total falls short of that bound by less than that one upgrade. A selection f
 without sorting. What is left is then spent in the same way on whatever still fits.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -7,8 +7,6 @@ paths, on a graph whose nodes are the limited actions and one more for all the o
 rise as far as they must, so each ends as the worth of one more slot.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

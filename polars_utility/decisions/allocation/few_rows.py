@@ -1,7 +1,5 @@
 """The exact optimum of one budget among few rows, where one row's gain may be most of the total."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Numbering the groups of some key columns, and putting rows in the order of their groups."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

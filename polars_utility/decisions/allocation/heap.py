@@ -1,7 +1,5 @@
 """A binary min-heap of rows, from which any row can be removed."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from polars_utility._engine.jit import compiled, inlined

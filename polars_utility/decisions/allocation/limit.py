@@ -1,7 +1,5 @@
 """Limits as the user states them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

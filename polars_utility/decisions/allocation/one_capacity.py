@@ -1,7 +1,5 @@
 """One action with a limited number of slots: they go to the rows that gain most from it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The decisions that a growing budget buys, one upgrade at a time."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Expected utilities joined to limits: binding them to a schema, and reading their rows."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping

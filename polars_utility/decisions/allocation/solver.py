@@ -1,7 +1,5 @@
 """Picks the method that suits the limits, and runs it on whole groups."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Adding up what rows use, precisely enough to promise that a limit holds."""
 
-from __future__ import annotations
-
 from polars_utility._engine.jit import inlined
 from polars_utility._engine.lanes import WIDTH, Array, Lanes, add_up, stash
 

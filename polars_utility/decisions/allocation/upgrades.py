@@ -1,7 +1,5 @@
 """Each row's cheapest action, and the steps up the upper hull of its (price, utility) points."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The values that a prediction may take: within bounds, on a step, or among choices."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Exact optima for two losses that are not convex, on forecasts made of atoms alone."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

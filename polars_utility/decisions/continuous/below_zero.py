@@ -1,7 +1,5 @@
 """A function that was written for amounts may pay anything for a negative prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

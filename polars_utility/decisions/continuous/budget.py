@@ -7,8 +7,6 @@ step, and what is left then goes to the best steps that still fit. In a small gr
 step matters, `exchanges` then looks for the optimum.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

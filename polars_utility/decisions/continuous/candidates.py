@@ -1,7 +1,5 @@
 """Where the search looks first: across the forecast, far beyond it, and wherever the loss jumps."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

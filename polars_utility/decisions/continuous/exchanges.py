@@ -6,8 +6,6 @@ beat the quantities already found, which leaves few enough for dynamic programmi
 `allocate` gives up when a row has dozens of options, as a cheap item has beside a dear one.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_utility._engine.jit import compiled, kernel

@@ -1,7 +1,5 @@
 """A prediction together with its grounds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One batch of forecasts: closed forms first, then numerical work on the rows that are left."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

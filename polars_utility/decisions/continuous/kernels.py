@@ -3,8 +3,6 @@
 Where `picks` is not empty, a loop runs over the rows that it lists.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ The numbers that it holds tell where that can be. Each guess is tried on the los
 far cheaper than an expectation, and becomes a mark only if the loss jumps or spikes there.
 """
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import compiled, inlined

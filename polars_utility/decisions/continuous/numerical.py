@@ -1,7 +1,5 @@
 """The loops over rows that need integration or search. They serve every forecast and loss."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

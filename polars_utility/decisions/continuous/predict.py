@@ -1,7 +1,5 @@
 """Predictions, expected utilities and class probabilities from forecasts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What predictions were worth, once the outcome is known."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Closing in on one local minimum of the expected loss."""
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import compiled

@@ -1,7 +1,5 @@
 """The global search for the best prediction: scan the candidates, then refine the best few."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ These kernels judge nothing. A row that is invalid, extreme or close to a tie is
 and the general kernel decides it. They return how many rows they marked.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """The loops over rows behind a shared budget. `group[row]` indexes the arrays over groups."""
 
-from __future__ import annotations
-
 import math
 
 from polars_utility._engine.jit import kernel

@@ -8,8 +8,6 @@ adds p P(the others number s - 1) to hits[s], and that distribution is the one o
 divided out. Each k therefore takes one pass over the counts that can occur.
 """
 
-from __future__ import annotations
-
 from polars_utility._engine.jit import compiled, inlined, kernel
 from polars_utility._engine.kernels.rows import load, record
 from polars_utility._engine.kernels.ties import EPSILON, exceeds

@@ -1,7 +1,5 @@
 """What a test is worth when its result can be wrong."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Deciding each label by itself, under a table of two outcomes and two actions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

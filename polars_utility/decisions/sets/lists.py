@@ -1,7 +1,5 @@
 """A List of labels for each row, from a kernel that writes their codes end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

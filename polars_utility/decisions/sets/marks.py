@@ -1,7 +1,5 @@
 """What the kernels for independent labels share: checking them, and listing those chosen."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from polars_utility._engine import faults

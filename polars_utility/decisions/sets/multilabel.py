@@ -1,7 +1,5 @@
 """The best labels for a row that may have any number of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

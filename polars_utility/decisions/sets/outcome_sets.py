@@ -3,8 +3,6 @@
 Among sets of one size, the likeliest outcomes are the best, so only the sizes need comparing.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 

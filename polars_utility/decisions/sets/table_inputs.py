@@ -1,7 +1,5 @@
 """What tables bring to an expression besides their numbers: parameters and per-row cells."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import polars as pl

@@ -1,7 +1,5 @@
 """A chain's columns and transforms in SQL. Each step follows the kernel of the same name."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The expected utilities of a table's actions, in SQL."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

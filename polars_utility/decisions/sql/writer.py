@@ -1,7 +1,5 @@
 """Writing one SQL expression whose parts are computed once, with users' text kept as text."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections import Counter

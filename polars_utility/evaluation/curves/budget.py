@@ -1,7 +1,5 @@
 """What each size of budget can gain."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,10 +1,8 @@
 """The columns that go into a curve and come out of it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,7 +24,7 @@ from polars_utility.probabilities.binding import bind, lone_outcome, stated
 from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
 
-Models: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | Mapping[str, str | pl.Expr]
+type Models = str | pl.Expr | Sequence[str | pl.Expr] | Mapping[str, str | pl.Expr]
 # Keys travel together in one Struct column, so that their names clash with none of ours.
 _GROUP = "group"
 MISSING = "n_missing"

@@ -1,7 +1,5 @@
 """Decision curve analysis (Vickers and Elkin, 2006)."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import re

@@ -1,7 +1,5 @@
 """What each level of abstention earns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

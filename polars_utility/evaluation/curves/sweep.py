@@ -1,7 +1,5 @@
 """Running totals over every distinct score, from one sort: what the curves are made of."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

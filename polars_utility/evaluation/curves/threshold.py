@@ -1,7 +1,5 @@
 """What each cut of one probability earns."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ Arrays are groups x thresholds. Variances are sandwich estimates, which allow fo
 weights they are the binomial's, and Greenwood's for censored rows.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

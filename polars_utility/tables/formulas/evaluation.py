@@ -1,12 +1,10 @@
 """A formula's tree as a Polars expression, as a function of one row, and as SQL."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -15,8 +13,8 @@ from polars_utility.errors import BindingError, SpecificationError
 from polars_utility.tables.formulas.operations import COMPARISONS, Kind
 from polars_utility.tables.formulas.tree import KIND_NAMES, Node, branches, operation_of, spelled
 
-Columns: TypeAlias = Mapping[str, tuple[pl.Expr, pl.DataType]]
-Evaluator: TypeAlias = Callable[[Sequence[Any]], Any]
+type Columns = Mapping[str, tuple[pl.Expr, pl.DataType]]
+type Evaluator = Callable[[Sequence[Any]], Any]
 
 _DTYPES: dict[Kind | None, Any] = {"number": pl.Float64, "text": pl.String, "flag": pl.Boolean}
 

@@ -1,11 +1,9 @@
 """`Formula`: a cell written as text."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +15,7 @@ from polars_utility.tables.formulas import evaluation, tree
 from polars_utility.tables.formulas.operations import Kind
 from polars_utility.tables.formulas.tree import Node, Value
 
-RowValue: TypeAlias = Callable[[Mapping[str, Any]], float | None]
+type RowValue = Callable[[Mapping[str, Any]], float | None]
 
 _TYPES: dict[Kind | None, type] = {"number": float, "text": str, "flag": bool}
 _MOST_QUOTED = 200
@@ -141,7 +139,7 @@ class Formula:
                     item = row[name]
                     values.append(item if type(item) is usual else _converted(item, usual))
                 return evaluate(values)  # type: ignore[no-any-return]
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 pass
             if self.root.op == "name" and self.root.value in row:
                 raise BindingError(f"{where} is {row[self.root.value]!r}, not a number.")

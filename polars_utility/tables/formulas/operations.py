@@ -5,18 +5,16 @@ Null in gives null out, except where SQL says otherwise. NaN compares as the lar
 does in Polars and in the databases.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 import re
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
-Kind: TypeAlias = Literal["number", "text", "flag"]
+type Kind = Literal["number", "text", "flag"]
 
 ISO_DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # From here on, every Float64 is a whole number.
@@ -44,7 +42,7 @@ def _total(fast: Callable[..., float], ufunc: np.ufunc) -> Callable[..., float]:
     def call(*numbers: float) -> float:
         try:
             return float(fast(*numbers))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             with np.errstate(all="ignore"):
                 return float(ufunc(*numbers))
 

@@ -1,7 +1,5 @@
 """From sqlglot's syntax tree to ours, in which every name and operand has a checked kind."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

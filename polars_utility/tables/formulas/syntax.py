@@ -1,7 +1,5 @@
 """From the text of a formula to sqlglot's syntax tree, refusing what has two readings."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, ClassVar
 

@@ -1,12 +1,10 @@
 """The tree that a formula is parsed into: its nodes, its simplification and its spelling."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from polars_utility.tables.formulas.operations import (
     Operation,
 )
 
-Value: TypeAlias = float | str | bool | None
+type Value = float | str | bool | None
 
 # From here on, Float64 no longer tells a whole number from its neighbours.
 LONG = 2**53
@@ -255,7 +253,7 @@ def spelled(node: Node) -> str:
     least = [operation.precedence + 1] * len(node.operands)
     if len(least) == 2 and operation.precedence != 4:
         least[0] -= 1  # Arithmetic and logic run from left to right.
-    return operation.text.format(*map(bracketed, node.operands, least))
+    return operation.text.format(*map(bracketed, node.operands, least, strict=True))
 
 
 def bracketed(node: Node, least: int) -> str:

@@ -197,6 +197,20 @@ def test_windows_and_bumps_of_any_scale():
         assert frame.select(miss.max()).item() < 1 + 1e-6
 
 
+def test_a_window_between_small_whole_numbers():
+    loss = pu.LossFunction(lambda a, q: max(3 * (a - q), q - a) - 9000 * (148 <= q <= 149))
+    found = pl.select(pu.predict(f.normal(mean=900, sd=900), loss)).item()
+    assert found == pytest.approx(149)
+
+
+def test_annotations_are_not_evaluated():
+    def loss(actual: Units, order: Units, *, over: Price = 1.0):  # noqa: F821
+        return max(3 * (actual - order), over * (order - actual))
+
+    found = pl.select(pu.predict(f.normal(mean=100, sd=10), pu.LossFunction(loss))).item()
+    assert found == pytest.approx(stats.norm.ppf(0.75, 100, 10))
+
+
 def test_a_window_is_found_among_too_many_counts_to_try():
     loss = pu.LossFunction(lambda a, q, at: stocking(a, q) - 9000 * (q == at), at=4_001_237)
     assert pl.select(pu.predict(f.poisson(mean=4e6), loss, step=1)).item() == 4_001_237

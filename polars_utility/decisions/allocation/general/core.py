@@ -1,7 +1,5 @@
 """The small program in which only some moves are open, as HiGHS takes it."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Moving single rows, and pairs of rows, to meet the limits and then to use them up."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

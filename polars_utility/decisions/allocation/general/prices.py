@@ -7,8 +7,6 @@ which makes it piecewise quadratic. The width shrinks until only a few rows are 
 has to be exact: poor prices only make more work for `relaxation`.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

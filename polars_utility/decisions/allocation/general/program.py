@@ -1,7 +1,5 @@
 """One allocation as a linear program in plain arrays, and the passes over all of its rows."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

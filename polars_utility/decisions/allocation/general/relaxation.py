@@ -4,8 +4,6 @@ HiGHS sees only the moves that nearly tie at the rough prices. If at its prices 
 rather move, that move joins the core, until none would: the prices then prove the optimum.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ they have most of, and the cheapest moves then repair what that breaks. Where th
 more than is promised, HiGHS searches among more and more of the cheapest moves.
 """
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,10 +1,7 @@
 """From the rows of a batch to one program for each problem, and back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,8 +22,6 @@ from polars_utility.decisions.allocation.general.relaxation import relax
 from polars_utility.decisions.allocation.general.rounding import whole_actions
 from polars_utility.decisions.allocation.problem import Rows
 from polars_utility.errors import NoSolutionError
-
-T = TypeVar("T")
 
 # Bounds rise by this share of a row, so that a price is that of the next unit, not the last.
 _NEXT_UNIT = 1e-5
@@ -89,7 +84,7 @@ class Programs:
                 target[span] = part
         return prices
 
-    def _each(
+    def _each[T](
         self, solve: Callable[[Program], T]
     ) -> Iterator[tuple[Array | slice, list[slice], T]]:
         """For each problem with rows: its usable rows, its groups under each limit, its answer."""
@@ -127,7 +122,7 @@ class Programs:
         limit_of = np.repeat(np.arange(len(spans)), [span.stop - span.start for span in spans])
         needed = list(range(len(spans)))
         blame = np.bincount(limit_of, conflict.pressure)
-        for limit in np.argsort(blame, kind="stable") if conflict.proven else ():
+        for limit in np.argsort(blame, kind="stable").tolist() if conflict.proven else ():
             if len(needed) == 1:
                 break
             kept = np.isin(limit_of, needed) & (limit_of != limit)
