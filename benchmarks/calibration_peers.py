@@ -54,7 +54,7 @@ def quadratic_scaling(p, y):
         return np.c_[np.ones(len(p)), odds, odds**2]
 
     with warnings.catch_warnings(action="ignore"):
-        model = LogisticRegression(C=np.inf, fit_intercept=False).fit(features(p), y)
+        model = LogisticRegression(alpha=0, fit_intercept=False).fit(features(p), y)
     return lambda new: model.predict_proba(features(new))
 
 

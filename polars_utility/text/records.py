@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Mapping
 from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Self, TypeAliasType, get_args, get_origin
 
 from polars_utility.errors import SpecificationError
 from polars_utility.labels import listed
@@ -55,8 +55,12 @@ class Record:
             )
 
 
+def _unaliased(kind: Any) -> Any:
+    return kind.__value__ if isinstance(kind, TypeAliasType) else kind
+
+
 def _converted(value: Any, kind: Any) -> Any:
-    origin = get_origin(kind) or kind
+    origin = get_origin(kind := _unaliased(kind)) or kind
     if origin is tuple and isinstance(value, list | tuple):
         item_kind = get_args(kind)[0]
         return tuple(v if type(v) is item_kind else _converted(v, item_kind) for v in value)
@@ -68,7 +72,7 @@ def _converted(value: Any, kind: Any) -> Any:
 
 
 def _described(kind: Any) -> str:
-    origin = get_origin(kind) or kind
+    origin = get_origin(kind := _unaliased(kind)) or kind
     if origin is tuple:
         return f"a list in which each item is {_described(get_args(kind)[0])}"
     if origin is UnionType:

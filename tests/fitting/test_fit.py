@@ -28,7 +28,7 @@ def margins(rows=5_000, seed=0):
 def test_platt_is_logistic_regression():
     frame = margins()
     x = frame.select("s").to_numpy()
-    wanted = LogisticRegression(C=1e9, tol=1e-9).fit(x, frame["y"]).predict_proba(x)[:, 1]
+    wanted = LogisticRegression(alpha=1e-9, tol=1e-9).fit(x, frame["y"]).predict_proba(x)[:, 1]
     got = applied(frame, fit(frame, "s", logits=True, method="platt"), "s")
     assert got == pytest.approx(wanted, abs=2e-3)
 

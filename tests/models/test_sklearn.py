@@ -34,8 +34,8 @@ PANDAS, POLARS = pd.DataFrame(COLUMNS, index=rng.permutation(300)), pl.DataFrame
 PER_ROW = pu.Cost({"ok": {"pass": 0, "flag": 1}, "bad": {"pass": "2 * amount", "flag": 0}})
 
 
-def pipeline(C=1.0):
-    return make_pipeline(StandardScaler(), LogisticRegression(C=C))
+def pipeline(alpha=1.0):
+    return make_pipeline(StandardScaler(), LogisticRegression(alpha=alpha))
 
 
 def flagged(model, frame, miss):
@@ -74,18 +74,18 @@ def test_a_search_with_two_jobs(frame, scoring):
     grid, miss = [1e-4, 1.0], 2 * COLUMNS["amount"]
     search = GridSearchCV(
         UtilityClassifier(pipeline(), PER_ROW),
-        {"estimator__logisticregression__C": grid},
+        {"estimator__logisticregression__alpha": grid},
         scoring=scoring,
         cv=KFold(2),
         n_jobs=2,
         error_score="raise",
     ).fit(frame, Y)
 
-    def by_hand(C, train, test):
-        flags = flagged(pipeline(C).fit(POLARS[train], Y[train]), POLARS[test], miss[test])
+    def by_hand(alpha, train, test):
+        flags = flagged(pipeline(alpha).fit(POLARS[train], Y[train]), POLARS[test], miss[test])
         return utilities(flags, BAD[test], miss[test]).mean()
 
-    wanted = [np.mean([by_hand(C, *fold) for fold in KFold(2).split(Y)]) for C in grid]
+    wanted = [np.mean([by_hand(alpha, *fold) for fold in KFold(2).split(Y)]) for alpha in grid]
     assert search.cv_results_["mean_test_score"] == pytest.approx(wanted)
 
 
