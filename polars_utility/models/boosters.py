@@ -149,6 +149,8 @@ class XGBoost(Booster):
         self.classes = range(max(2, int(shape["num_class"])) * classifies)
         if int(shape["num_target"]) > 1:
             raise several_targets(model)
+        if self._is_native and learner["gradient_booster"]["name"] != "gblinear":
+            _check_rounds(native)
         # Without names the model was fitted on an array, whose categories were codes already.
         kinds = native.feature_types if self.named and native.feature_types else []
         self._categories: Categories = {i: None for i, kind in enumerate(kinds) if kind == "c"}
@@ -200,6 +202,17 @@ class XGBoost(Booster):
 
         about = {"feature_names": self.model.feature_names, "enable_categorical": True}
         return xgboost.DMatrix(features, feature_types=self.model.feature_types, **about)
+
+
+def _check_rounds(native: Any) -> None:
+    """After early stopping, XGBClassifier predicts by the best rounds and its Booster by all."""
+    best, rounds = native.attr("best_iteration"), native.num_boosted_rounds()
+    if best is not None and int(best) + 1 < rounds:
+        raise SpecificationError(
+            f"This Booster has {rounds} rounds, and early stopping found the first {int(best) + 1} "
+            "best. Pass model[: model.best_iteration + 1] for those, which XGBClassifier uses, or "
+            "model[:] for all, which Booster.predict uses."
+        )
 
 
 def _possible_records(values: Sequence[str]) -> list[list[bytes]]:

@@ -79,7 +79,11 @@ class Category:
         self._are_flags = all(isinstance(v, bool | np.bool_) for v in values)
         if is_text(values):
             if dtype not in (*TEXT, pl.Null):
-                raise self._refusal("text", f"type {dtype}", "Read it as String, or cast it.")
+                fix = (
+                    "Read it as String, or map its values to those with replace_strict. A cast may "
+                    "spell them in another way, which the model would not know."
+                )
+                raise self._refusal("text", f"type {dtype}", fix)
         elif dtype != pl.Null and not self._can_spell(dtype):
             raise self._refusal("a category", f"type {dtype}", "Cast it to the type that it had.")
         self._spellings = self._in_other_precision(dtype) if self._are_numbers else {}

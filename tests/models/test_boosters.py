@@ -262,3 +262,16 @@ def test_objectives_that_give_no_probabilities():
             scores(model)
     with pytest.raises(pu.SpecificationError, match="several targets"):
         scores(extreme().fit(NUMBERS, np.column_stack([Y, 1 - Y])))
+
+
+def test_a_booster_that_stopped_early_must_say_which_rounds_count():
+    held_out = [(TRAIN[200:], 1 - Y[200:])]
+    model = extreme(early_stopping_rounds=3).fit(TRAIN, Y, eval_set=held_out, verbose=False)
+    native, best = model.get_booster(), model.predict_proba(TRAIN)
+    every = native.predict(xgboost.DMatrix(TRAIN, enable_categorical=True))
+    assert abs(every - best[:, 1]).max() > 0.1
+    close(scores(model), best)
+    with pytest.raises(pu.SpecificationError, match="early stopping"):
+        scores(native)
+    close(scores(native[: native.best_iteration + 1]), best)
+    close(scores(native[:])["1"], every)

@@ -144,3 +144,17 @@ def test_a_mapping_is_no_list_of_outcomes(outcomes):
         pu.from_model(LogisticRegression().fit([[0], [1]], [0, 1]), "x", outcomes=outcomes)
     with pytest.raises(pu.SpecificationError, match="list"):
         pu.from_labels("top", outcomes=outcomes)
+
+
+@pytest.mark.parametrize("name", ["histogram", "lightgbm", "one hot"])
+@pytest.mark.parametrize(
+    "spellings", [{False: "False", True: "True"}, {10.0: "10", 20.0: "20"}, {7: "07", 8: "08"}]
+)
+def test_text_that_a_cast_would_spell_in_another_way(name, spellings):
+    train = training(list(spellings.values()))
+    model = MODELS[name]().fit(train, Y)
+    served = pl.DataFrame({"x": train["x"][:2].to_list(), "c": list(spellings)})
+    with pytest.raises(pu.BindingError, match="with replace_strict"):
+        second_class(model, served)
+    mapped = served.with_columns(pl.col("c").replace_strict(spellings))
+    assert second_class(model, mapped) == pytest.approx(model.predict_proba(train[:2])[:, 1])
