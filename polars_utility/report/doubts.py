@@ -13,7 +13,7 @@ from polars_utility.fitting import calibration_curve, calibration_loss
 from polars_utility.labels import index_of
 from polars_utility.policies import was_calibrated_on
 from polars_utility.policy.targets import Accuracy, Target
-from polars_utility.report.findings import Difference, Findings
+from polars_utility.report.findings import BY_CHANCE, Difference, Findings
 
 FACTORS = 0.5, 0.65, 0.8, 1.0, 1.25, 1.5, 2.0
 MOST_PARAMETERS, MOST_CELLS = 30, 9
@@ -129,11 +129,30 @@ def _number(cell: float | pl.Expr) -> float:
 
 
 class Kept(NamedTuple):
-    """A promised share, as it is in these rows."""
+    """A promised share, as it is in these rows.
+
+    `extremes` are its count and total if the missing outcomes all lowered it, or all raised it.
+    """
 
     target: Target
     count: int  # type: ignore[assignment]
     total: int
+    extremes: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def settled(self) -> str | None:
+        """The state of all rows, if it is the same whatever the missing outcomes are."""
+        states = {Kept(self.target, *end).state for end in self.extremes}
+        return states.pop() if len(states) == 1 else None
+
+    @property
+    def state(self) -> str:
+        """The verdict of the rows with a known outcome."""
+        if not self.total:
+            return "no such rows"
+        if self.shortfall is None:
+            return "kept"
+        return "broken" if self.shortfall < BY_CHANCE else "missed, within chance"
 
     @property
     def shortfall(self) -> float | None:
@@ -152,16 +171,25 @@ def promises(found: Findings) -> list[Kept]:
     promise, table = found.policy.promise, found.table
     outcome, decision = pl.col("outcome"), pl.col("decision")
     known = outcome.is_not_null() & decision.is_not_null()
+    unknown = outcome.is_null() & decision.is_not_null()
 
     def kept(target: Target) -> Kept:
         if isinstance(target, Accuracy):
             named = list(map(LabelCoder(table.outcomes, "outcomes").find, found.answers))
             hit = outcome == pl.lit(pl.Series(named, dtype=pl.UInt32)).gather(decision)
             among = decision.ne_missing(found.abstention) & (decision < len(table.actions))
+            may_hit = may_miss = among
         else:
             has = outcome == index_of(target.outcome, table.outcomes, "outcomes")
             gets = decision == index_of(target.action, found.answers, "actions")
             hit, among = has & gets, {"outcome": has, "action": gets}.get(target.among, known)
-        return Kept(target, found.count(known, among, hit), found.count(known, among))
+            may_hit = gets
+            may_miss = {"outcome": ~gets, "action": gets}.get(target.among, unknown)
+        count, total = found.count(known, among, hit), found.count(known, among)
+        hits, misses = found.count(unknown, may_hit), found.count(unknown, may_miss)
+        # Only a share among an outcome can lose a row by what that row's outcome is.
+        is_free = not isinstance(target, Accuracy) and target.among == "outcome"
+        extremes = (count, total + misses), (count + hits, total + (hits if is_free else misses))
+        return Kept(target, count, total, extremes)
 
     return list(map(kept, promise.targets)) if promise and found.judged else []

@@ -17,6 +17,7 @@ _NOTE = (
     "A * marks a gap between them outside its 95% interval, which is the band in the chart; "
     "chance alone marks about one group in twenty."
 )
+_DEFAULTED = "The rows that got the default count in the gain, but in neither of those values."
 
 
 def by_period(found: Findings) -> Html | None:
@@ -29,6 +30,8 @@ def by_period(found: Findings) -> Html | None:
     figures = [f"Expected {units.noun}", "Expected gain"]
     if found.judged:
         figures = ["No outcome", figures[0], f"Realized {units.noun}", "Gain"]
+        if found.defaulted:
+            figures[1:3] = (f"{figure}, without the default" for figure in figures[1:3])
     periods = found.periods.to_dicts()
     return section(
         f"By {key}",
@@ -39,6 +42,7 @@ def by_period(found: Findings) -> Html | None:
         paragraph(
             f"Amounts are per row, and the gain is over {baseline_name(found)}.",
             _NOTE if found.judged else None,
+            _DEFAULTED if found.judged and found.defaulted else None,
             css="note",
         ),
     )

@@ -11,7 +11,7 @@ from polars_utility.plot.sensitivity import sensitivity as sensitivity_chart
 from polars_utility.policy.targets import percent
 from polars_utility.report import charts
 from polars_utility.report.doubts import MOST_CELLS, Calibrated, Guess, Kept
-from polars_utility.report.findings import BY_CHANCE, Findings
+from polars_utility.report.findings import Findings
 from polars_utility.report.markup import (
     Html,
     amount,
@@ -96,11 +96,9 @@ def promise(found: Findings, promises: Sequence[Kept]) -> Html | None:
         return None
 
     def state(kept: Kept) -> str:
-        if not kept.total:
-            return "no such rows"
-        if kept.shortfall is None:
-            return "kept"
-        return "broken" if kept.shortfall < BY_CHANCE else "missed, within chance"
+        if kept.settled is None:
+            return "depends on the missing outcomes"
+        return kept.settled + ", counting the rows with no outcome" * (kept.settled != kept.state)
 
     lines = (
         [str(k.target), f"{share(k.count, k.total)} ({k.count:,} of {k.total:,})", state(k)]

@@ -146,9 +146,14 @@ def cautions(
     if seen_before:
         items.append("The policy was calibrated on these very rows, which flatters it.")
     for kept in promises:
-        if kept.shortfall is not None and kept.shortfall < BY_CHANCE:
-            actual = share(kept.count, kept.total)
+        actual = share(kept.count, kept.total)
+        if kept.settled == "broken":
             items.append(f"A promise is broken: that {kept.target}. Here it is {actual}.")
+        elif kept.settled is None and kept.state == "broken":
+            items.append(
+                f"The missing outcomes decide whether a promise holds: that {kept.target}. "
+                f"Where the outcome is known, it is {actual}."
+            )
     if count := unpriced(found):
         items.append(
             f"The table has no price for what {rows(count)} got, so the figures leave them out. "

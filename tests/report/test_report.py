@@ -348,3 +348,34 @@ def test_a_true_model_of_rare_events_is_not_accused():
     assert (
         "too gloomy" not in page(frame.filter(truth="ok").head(100), pu.Policy("p_bad", COSTS)).text
     )
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        pu.Rate("bad", "pass", at_most=0.2),
+        pu.Rate("ok", "flag", at_most=0.2),
+        pu.Rate("bad", "flag", among="action", at_least=0.3),
+        pu.Rate("bad", "pass", among="rows", at_most=0.05),
+    ],
+)
+def test_a_promise_is_not_judged_by_the_loans_that_were_granted(target):
+    policy = POLICY.guarantee(ROWS, target, actual="truth")
+
+    def state(known):
+        seen = page(ROWS.with_columns(truth=pl.when(known).then("truth")), policy)
+        assert "A promise is broken" not in seen.text
+        return seen.table("Target")[str(target)]["State"]
+
+    assert state(pl.int_range(N) > 0) == "kept"
+    # A share of all rows that counts only granted loans is known without the others.
+    wanted = "kept" if target.among == "rows" else "depends on the missing outcomes"
+    assert state(policy.decide() == "pass").startswith(wanted)
+
+
+def test_a_groups_realized_value_says_that_it_leaves_out_the_default():
+    scored = np.arange(N) % 2 == 0
+    rows = ROWS.with_columns(pl.when(pl.Series(scored)).then("p_bad"))
+    line = page(rows, POLICY.replace(default="pass"), by="month").table("month")["1"]
+    wanted = amount(cost(FLAGGED)[scored & (MONTH == 1)].mean())
+    assert line["Realized cost, without the default"].rstrip(" *") == wanted
