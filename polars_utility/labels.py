@@ -172,9 +172,13 @@ def named_by(name: str, labels: Sequence[Label]) -> int | None:
     if name.isdigit():
         return None
     lookup = Lookup(labels)
-    plain = name.lower().replace(" ", "_")
-    cores = [name] + [name[len(p) :] for p in PREFIXES if plain.startswith(p)]
+    cores = name, without_prefix(name)
     return next((index for index in map(lookup.find, cores) if index is not None), None)
+
+
+def without_prefix(name: str) -> str:
+    plain = name.lower().replace(" ", "_")
+    return next((name[len(p) :] for p in PREFIXES if plain.startswith(p)), name)
 
 
 def positive(labels: Sequence[Label]) -> int | None:

@@ -394,7 +394,8 @@ class Policy(Rule):
             Several columns become one Struct, `probabilities`; one column keeps its shape. With
             columns for each action, a Struct with a field for each action. Names and order are the
             input's, unless they would mislead: a lone probability of the outcome 0 is named `p_0`,
-            and numbered slots that are out of order become a Struct.
+            and numbered slots that are out of order become a Struct. Changed values never replace
+            the input, so a calibrated `p_bad` is named `probability_bad`.
 
         Raises:
             InvalidDataError: A step meets an invalid row, and the policy is strict.

@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_utility._engine.expressions import gathered, only_field
 from polars_utility.decisions.bound import labelled_reader
-from polars_utility.labels import Lookup, text
+from polars_utility.labels import Lookup, text, without_prefix
 from polars_utility.policy.plan import Plan
 from polars_utility.probabilities.chain import Chain
 from polars_utility.probabilities.columns import result_of
@@ -20,7 +20,23 @@ def probabilities_of(plan: Plan) -> pl.Expr:
 
 
 def labelled_probabilities_of(plan: Plan) -> pl.Expr:
-    """The same, named so that a later step with no `outcomes=` cannot misread them."""
+    """The same under a name of their own, or the plan would later take them for raw scores."""
+    inputs = {name for chain in plan.chains if chain.transforms for name in chain.names or ()}
+
+    def renamed(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        name = column.meta.output_name()
+        if name not in inputs:
+            return column
+        if dtype.is_nested():
+            return column.alias("probabilities" + "_" * (name == "probabilities"))
+        core = text(stated[0]) if len(stated := plan.outcomes or ()) == 1 else without_prefix(name)
+        return column.alias(f"probability_{core}" if name == f"p_{core}" else f"p_{core}")
+
+    return _labelled(plan).pipe_with_dtype(renamed)
+
+
+def _labelled(plan: Plan) -> pl.Expr:
+    """Named so that a later step with no `outcomes=` cannot misread them."""
     result, outcomes = probabilities_of(plan), plan.outcomes
     if plan.per_action or not outcomes:
         return result

@@ -311,3 +311,25 @@ def test_the_balance_of_a_group_is_not_counted_twice():
     new = pl.DataFrame({"shop": ["a", "b"], "ok": [0.95, 0.7], "bad": [0.05, 0.3], "now": 0.2})
     shifted = new.with_columns(p_bad=0.5).select(policy.probabilities()).to_series()
     assert shifted.to_list() == pytest.approx([0.2, 0.2], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "name, value, outcomes, result",
+    [
+        ("p_bad", 0.9, None, "probability_bad"),
+        ("probability_bad", 0.9, None, "p_bad"),
+        ("bad", 0.9, None, "p_bad"),
+        ("s", 0.1, "ok", "p_ok"),
+        ("p", [0.1, 0.9], ["ok", "bad"], "probabilities"),
+        ("probabilities", {"ok": 0.1, "bad": 0.9}, None, "probabilities_"),
+    ],
+)
+def test_stored_probabilities_are_not_shifted_twice(select, name, value, outcomes, result):
+    shift = {"source_priors": {"ok": 0.5, "bad": 0.5}, "target_priors": {"bad": 0.1}}
+    table = pu.Cost({"ok": {"pass": 0, "flag": 1}, "bad": {"pass": 2, "flag": 0}})
+    policy, rows = pu.Policy(name, table, outcomes=outcomes, **shift), pl.DataFrame({name: [value]})
+    assert select(rows, policy.probabilities()).columns == [result]
+    # One shift gives 0.5, which is flagged; a second would give 0.1.
+    rows = rows.with_columns(policy.probabilities())
+    assert values(rows, policy.decide()) == ["flag"]
+    assert values(rows, pu.decide(result, table, outcomes=outcomes)) == ["flag"]
