@@ -128,6 +128,10 @@ class LoggedPayouts(Payouts):
             tallies[f"{name} rows"] = count, Adds.ONE
             tallies[f"{name} inverses"] = size, Adds.WEIGHTED_AMOUNT
             tallies[f"{name} squares"] = size, Adds.SQUARE_WEIGHTED_AMOUNT
+        if "expected" not in self.numbers:
+            tallies["lost inverses"] = count, Adds.WEIGHTED_AMOUNT
+            tallies["lost squares"] = 1, Adds.SQUARE_WEIGHTED_AMOUNT
+            tallies["lost"] = 1, Adds.WEIGHT
         if self._may_be_score:
             tallies["bands"] = 2 * _BANDS, Adds.WEIGHT
             tallies["band chances"] = 2 * _BANDS, Adds.WEIGHTED_AMOUNT
@@ -155,6 +159,11 @@ class LoggedPayouts(Payouts):
             bins = chosen if name == "logged" else unmatched
             terms[f"{name} rows"] = chosen, None
             terms[f"{name} inverses"], terms[f"{name} squares"] = (bins, inverse), (bins, squares)
+        if "expected" not in self.numbers:
+            lost, others = codes = output(2, len(logged), dtype=CODE)
+            _lose(logged, left_out, propensity, count, codes)
+            terms["lost inverses"] = lost, inverse
+            terms["lost squares"], terms["lost"] = (others, squares), (others, None)
         return terms
 
     def _coverage(self, name: str, totals: Totals, alike: Array | float = 1) -> tuple[Array, Array]:
@@ -173,6 +182,20 @@ class LoggedPayouts(Payouts):
             raise _misweighted(rows, total[at, group] / whole[group])
         size = np.where(total == 0, 0, ratio(total**2, squares))
         return size, (size >= 30 * alike) & (total + 5 * noise < whole / 1.1) & (not robust)
+
+    def _refuse_uneven_loss(self, totals: Totals, alike: Array | float) -> None:
+        """If one action lost more rows to nulls, the others' rows are weighted too heavily.
+
+        A few percent of that can outweigh the gain, and pass for rough propensities among the rows
+        that count. Among the lost rows it is plain to see.
+        """
+        tallies = totals.tallies
+        total, whole = tallies["lost inverses"], tallies["lost"][0]
+        usual = np.maximum(ratio(tallies["logged inverses"], totals.moments[W, 0]), 1.02)
+        uneven = total - 4 * np.sqrt(tallies["lost squares"][0] * alike) > whole * usual
+        matters = total - whole > np.sqrt(tallies["logged squares"] * alike)
+        for action, _ in np.argwhere(uneven & matters):
+            raise _unevenly_lost(self.table.actions[action])
 
     def _refuse_score(self, totals: Totals, alike: Array | float) -> None:
         """A propensity score is the chance of one action in every row, also where it was not taken.
@@ -207,6 +230,8 @@ class LoggedPayouts(Payouts):
             (tallies[f"{policy} rows"] > 0) & (tallies["logged rows"] == 0)
         ):
             raise never_logged(self.table.actions[action])
+        if "expected" not in self.numbers:
+            self._refuse_uneven_loss(totals, alike)
         self._coverage("logged", totals, alike)
         if self._may_be_score:
             self._refuse_score(totals, alike)
@@ -233,6 +258,16 @@ def _match(
         chosen[row] = action = none if left_out[row] else action
         unmatched[row] = (action == none) | (action != logged[row])
         certain[row] = action if propensity[row] == 1 else none
+
+
+@kernel
+def _lose(logged: Array, left_out: Array, propensity: Array, count: int, codes: Array) -> None:
+    """The action of each row that was left out though its chance is known, and 1 for the others."""
+    actions, others = codes[0], codes[1]
+    for row in range(len(logged)):
+        known = (logged[row] < count) & (propensity[row] > 0) & (propensity[row] <= 1)
+        lost = known & (left_out[row] > 0)
+        actions[row], others[row] = logged[row] if lost else CODE(count), not lost
 
 
 @kernel
@@ -290,6 +325,15 @@ def _misweighted(rows: str, share: float) -> InvalidDataError:
         "logged, as it does if a log that is sorted by action is not shuffled before allocate. If "
         "the propensities are right, the log has too few rows of its rarest actions; or rows were "
         "given their action together, which compare allows for with cluster=."
+    )
+
+
+def _unevenly_lost(action: Label) -> InvalidDataError:
+    return InvalidDataError(
+        f"Rows that logged {action!r} are left out for a null more often than others, so the "
+        "propensities do not fit the rows that remain. If a null means that nothing happened, "
+        "fill it in. If it is unknown, drop those rows, and give as the propensity the chance of "
+        "the logged action among the rest."
     )
 
 

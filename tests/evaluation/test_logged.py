@@ -389,3 +389,28 @@ def test_rough_propensities_are_not_taken_for_a_score():
         want = (log["sent"] * (100 * log["y"] - 5) / chance).mean()
         result = log.with_columns(chance=chance).select(scores).item()
         assert result["mean_utility"] == pytest.approx(want)
+
+
+@pytest.mark.parametrize("by", [[], ["all"]])
+def test_nulls_that_take_more_rows_of_one_action_are_refused(by):
+    rng, rows = np.random.default_rng(0), 40_000
+    offered = rng.random(rows) < 0.5
+    stays, luck = rng.random(rows) < np.where(offered, 0.6, 0.5), pl.Series(rng.random(rows))
+    log = pl.DataFrame({"sent": np.where(offered, "offer", "none"), "y": stays, "all": 1})
+    u = pu.Utility({False: {"none": 0, "offer": -5}, True: {"none": 100, "offer": 95}})
+    options = {"actual": "y", "logged": "sent", "propensity": "chance"}
+    gain = pu.compare(pl.lit("offer"), u, other=pl.lit("none"), **options)
+
+    def judged(frame):
+        return (frame.group_by(by).agg(gain) if by else frame.select(gain))["comparison"].item()
+
+    log = log.with_columns(chance=0.5)
+    uneven = log.with_columns(pl.when((luck > 0.15) | pl.Series(offered)).then("y"))
+    with pytest.raises(pu.InvalidDataError, match="logged 'none' are left out"):
+        judged(uneven)
+    with pytest.raises(pu.InvalidDataError, match="logged 'none' are left out"):
+        worth = pl.struct(none=0, offer=5)
+        pu.budget_curve(uneven, worth, prices={"offer": 1}, by=by, u=u, **options)
+    rest = uneven.drop_nulls().with_columns(chance=pl.len().over("sent") / pl.len())
+    for frame in rest, log.with_columns(pl.when(luck > 0.15).then("y")):
+        assert judged(frame)["difference"] == pytest.approx(5, abs=2)

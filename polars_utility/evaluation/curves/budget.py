@@ -211,7 +211,9 @@ def _require_fit(path: Path, table: Table, robust: bool) -> None:
     """Raise where `evaluate` would for the first, a middle or the last point of a curve."""
     rows, upgrades = path.rows, path.upgrades
     labels = pl.Series(list(map(text, rows.problem.actions)))
-    log = rows.columns.with_columns(group=rows.cells, actual=pl.lit(text(table.outcomes[0])))
+    usable = rows.batch.faults == 0
+    actual = pl.when(pl.Series(usable)).then(pl.lit(text(table.outcomes[0])))
+    log = rows.columns.with_columns(group=rows.cells, actual=actual)
     scores = evaluate(
         "decision",
         _ones(table),
@@ -222,11 +224,11 @@ def _require_fit(path: Path, table: Table, robust: bool) -> None:
         # Only whether there is a model bears on the checks, and not what it expects.
         expected="inverses" if robust else None,
     )
-    gainful, usable = upgrades.rates[upgrades.rates > 0], rows.batch.faults == 0
+    gainful = upgrades.rates[upgrades.rates > 0]
     for rate in math.inf, *([np.median(gainful)] if len(gainful) else []), 0:
         # A row's upgrades are in order, so its last one stands.
         codes, bought = path.cheapest.copy(), upgrades.rates > rate
         codes[upgrades.rows[bought]] = upgrades.after[bought]
         decisions = labels.cast(pl.Enum(labels)).gather(codes * usable)
-        judged = log.with_columns(decision=decisions).filter(usable)
+        judged = log.with_columns(decision=decisions)
         judged.select(scores) if len(rows.groups) == 1 else judged.group_by("group").agg(scores)
