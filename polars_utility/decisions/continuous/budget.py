@@ -23,6 +23,7 @@ from polars_utility._engine.expressions import (
     gathered,
     is_number,
     per_batch,
+    require_aligned,
     require_numeric,
 )
 from polars_utility._engine.groups import Groups
@@ -36,7 +37,13 @@ from polars_utility.decisions.continuous.allowed import (
     as_shown,
 )
 from polars_utility.decisions.continuous.job import ALL_ROWS, Job
-from polars_utility.errors import Advice, InvalidDataError, NoSolutionError, SpecificationError
+from polars_utility.errors import (
+    Advice,
+    BindingError,
+    InvalidDataError,
+    NoSolutionError,
+    SpecificationError,
+)
 from polars_utility.forecast.column import Forecast
 from polars_utility.losses.builtin import Linex, Minkowski, Outside
 from polars_utility.losses.functions import Unknown
@@ -96,7 +103,16 @@ def within_budget(
         # A summary of the rows, such as imploded draws, is one item, and so is its quantity.
         return quantities.first() if _is_summary(rows) else quantities
 
-    return pl.struct(part.alias(str(i)) for i, part in enumerate(parts)).pipe_with_dtype(plan)
+    def paired(inputs: list[tuple[pl.Expr, Any]]) -> pl.Expr:
+        resolved = [part for part, _ in inputs]
+        if len(resolved) != len(parts):
+            raise BindingError("The price, the budget and their like must each be a single column.")
+        if any(extra.meta.root_names() for extra in resolved[1:]):
+            require_aligned(resolved[0])
+        rows = pl.struct(part.alias(str(i)) for i, part in enumerate(resolved))
+        return plan(rows, pl.Struct({str(i): dtype for i, (_, dtype) in enumerate(inputs)}))
+
+    return pl.pipe_with_dtype(parts, paired)
 
 
 def _is_summary(rows: pl.Expr) -> bool:

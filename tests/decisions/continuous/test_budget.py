@@ -240,3 +240,12 @@ def test_imploded_draws_are_one_item():
     assert frame.with_columns(order)["prediction"].to_list() == [4] * 4
     assert frame.with_columns(order.over("item"))["prediction"].to_list() == [4, 4, 4, 3]
     assert frame.group_by("item").agg(order).sort("item").rows() == [(1, 4), (2, 3)]
+
+
+def test_a_forecast_that_is_moved_away_from_its_prices_is_refused():
+    frame = pl.DataFrame({"demand": [2, 9], "price": [1, 100]})
+    moved, options = f.point("demand").reverse(), {"budget": 9, "price": "price", "step": 1}
+    with pytest.raises(pu.BindingError, match="earlier with_columns"):
+        frame.select(pu.predict(moved, losses.linear(), **options))
+    orders = frame.with_columns(moved).select(pu.predict("forecast", losses.linear(), **options))
+    assert orders.to_series().to_list() == [9, 0]
