@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_utility._engine.batch import Batch, fields_of, table_of
+from polars_utility._engine.batch import Batch, fields_of, struct_of, table_of
 from polars_utility._engine.expressions import require_numeric
 from polars_utility.errors import Advice, BindingError
+from polars_utility.forecast.composed import NO_BOUND
 from polars_utility.forecast.family import (
     COMPOSED,
+    COUNT,
     FAMILIES,
     SEAL,
     Family,
@@ -31,6 +33,13 @@ _REQUIREMENTS = {
     "affine": "a finite shift and scale",
     "clip": "a lower bound that is not above the upper",
     "mixture": "finite weights of at least 0, not all 0",
+}
+
+_PARAMETERS = {
+    "affine": ("forecast", "shift", "scale"),
+    "clip": ("forecast", "lower", "upper"),
+    "samples": ("values", "weights"),
+    "quantiles": ("values", "levels"),
 }
 
 
@@ -59,9 +68,25 @@ class _Component(NamedTuple):
         return self._replace(shift=shift, scale=scale * self.scale, lower=lower, upper=upper)
 
     def clipped(self, lower: Any, upper: Any) -> _Component:
+        lower = np.where(lower == -NO_BOUND, -math.inf, lower)
+        upper = np.where(upper == NO_BOUND, math.inf, upper)
         lower = np.where(lower <= upper, lower, math.nan)
         low, high = (np.minimum(np.maximum(end, lower), upper) for end in (self.lower, self.upper))
         return self._replace(lower=low, upper=high)
+
+
+def _in_order(name: str, given: list[str]) -> list[str]:
+    """The parameters as they are read. JSON and some databases sort the fields of a Struct."""
+    if name != "quantiles":
+        given = [key for key in given if key != COUNT]
+    if name == "mixture":
+        parts = range(1, (len(given) + 1) // 2 + 1)
+        wanted = [f"{key}_{i}" for i in parts for key in ("forecast", "weight")]
+    else:
+        wanted = list(_PARAMETERS.get(name) or FAMILIES[name].prototype._fields)
+    if name in COMPOSED and set(given) != set(wanted):
+        raise BindingError(f"A forecast from {name} has the parameters {listed(wanted)}.")
+    return [key for key in wanted if key in given] + [key for key in given if key not in wanted]
 
 
 class _Node:
@@ -73,6 +98,11 @@ class _Node:
         (self.name, parameters), *seal = dtype.to_schema().items()
         if seal and seal != [(SEAL, pl.Boolean)]:
             raise _altered(self.name)
+        schema = parameters.to_schema()
+        self.order = _in_order(self.name, list(schema))
+        self._counted = COUNT in schema and COUNT not in self.order
+        self._places = [list(schema).index(key) for key in self.order]
+        parameters = pl.Struct({key: schema[key] for key in self.order})
         self.children: list[_Node] = []
         # Whether some value that has a probability of its own may be a Float32.
         stated = {"clip": parameters.fields[1:], "samples": parameters.fields[:1]}
@@ -96,11 +126,25 @@ class _Node:
     def has_float32_atoms(self) -> bool:
         return self._narrow or any(child.has_float32_atoms() for child in self.children)
 
+    def fields(self, parameters: pl.Series) -> list[pl.Series]:
+        fields = fields_of(parameters)
+        return [fields[place] for place in self._places]
+
+    def _require_alike(self, counts: pl.Series, fields: list[pl.Series]) -> None:
+        whole = len(self.children) or sum(len(field.struct.fields) for field in fields)
+        if (counts < whole).any():
+            raise BindingError(
+                f"This column joins forecasts from {self.name} that have different parts, so some "
+                "rows hold a null for what they never had. Predict on each before you join them."
+            )
+
     def components(self, batch: Batch, column: pl.Series) -> list[_Component]:
         parameters, *seal = fields_of(column)
         if seal and seal[0].dtype != pl.Boolean:  # Polars foresees no change for a sum of two.
             raise _altered(self.name)
-        fields = fields_of(parameters)
+        fields = self.fields(parameters)
+        if self._counted:
+            self._require_alike(parameters.struct.field(COUNT), fields)
         if not self.children:
             return [_Component(FAMILIES[self.name], self._reader(batch, fields))]
         if self.name == "mixture":
@@ -182,7 +226,7 @@ class Forecast:
             self.prototype = moved[0]
 
     def parameters(self, receiver: pl.Series) -> pl.Series:
-        return fields_of(fields_of(receiver)[0])[0]
+        return struct_of(self._root.order, self._root.fields(fields_of(fields_of(receiver)[0])[0]))
 
     def read(self, batch: Batch, receiver: pl.Series) -> Rows:
         with np.errstate(all="ignore"):

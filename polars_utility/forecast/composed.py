@@ -1,6 +1,7 @@
 """Forecasts made from other forecasts."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -8,7 +9,10 @@ import polars as pl
 
 from polars_utility._engine.expressions import Parameter, as_expression, is_number, single
 from polars_utility.errors import SpecificationError
-from polars_utility.forecast.family import stored
+from polars_utility.forecast.family import COUNT, stored
+
+# It is stored for no bound, since JSON turns an infinity into null.
+NO_BOUND = sys.float_info.max
 
 
 def affine(forecast: pl.Expr | str, shift: Parameter = 0, scale: Parameter = 1) -> pl.Expr:
@@ -56,7 +60,8 @@ def clip(
         >>> pl.select(pu.predict(demand, pu.losses.squared())).item()
         1.9947...
     """
-    lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
+    lower = -NO_BOUND if lower is None or (is_number(lower) and lower == -math.inf) else lower
+    upper = NO_BOUND if upper is None or (is_number(upper) and upper == math.inf) else upper
     if is_number(lower) and is_number(upper) and not lower <= upper:
         raise SpecificationError(f"clip needs lower <= upper, not {lower} and {upper}.")
     return _around("clip", forecast, lower=lower, upper=upper)
@@ -106,6 +111,7 @@ def mixture(
     for i, (part, share) in enumerate(zip(parts, shares, strict=True), 1):
         fields[f"forecast_{i}"] = single(part, "Each forecast")
         fields[f"weight_{i}"] = as_expression(share, "Each weight")
+    fields[COUNT] = pl.lit(len(parts), pl.UInt32)
     return stored("mixture", **fields)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from polars_utility._engine.jit import inheriting
 from polars_utility._engine.kernels.ordering import select, sort_together
 from polars_utility._engine.lanes import WIDTH, Array, add_up, doubles, fetch
 from polars_utility.forecast.family import (
+    COUNT,
     REACHED,
     DistributionDefaults,
     Family,
@@ -152,9 +153,18 @@ def samples(columns: Columns, weights: Columns | Sequence[float] | None = None) 
     """
     values = several(columns, "samples")
     if weights is None:
-        return stored("samples", values=values)
+        return _counted(values=values)
     if isinstance(weights, Sequence | np.ndarray) and len(weights) and all(map(is_number, weights)):
         paired = in_every_row([float(weight) for weight in weights], "weights")  # type: ignore[arg-type]
     else:
         paired = several(weights, "weights")  # type: ignore[arg-type]
-    return stored("samples", values=values, weights=paired)
+    return _counted(values=values, weights=paired)
+
+
+def _counted(**gathered: pl.Expr) -> pl.Expr:
+    def build(inputs: list[tuple[pl.Expr, Any]]) -> pl.Expr:
+        fields = {name: columns for name, (columns, _) in zip(gathered, inputs, strict=True)}
+        fields[COUNT] = pl.lit(sum(len(dtype.fields) for _, dtype in inputs), pl.UInt32)
+        return stored("samples", **fields)
+
+    return pl.pipe_with_dtype(list(gathered.values()), build).alias("forecast")

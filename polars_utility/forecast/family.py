@@ -154,6 +154,9 @@ class Density:
 
 
 Reader = Callable[[Batch, list[pl.Series]], Rows]
+# How many levels, columns or components a row was given. Concatenating forecasts gives each row
+# those of all, with nulls, and this tells them from values that are missing.
+COUNT = "count"
 
 
 def stored(name: str, **parameters: pl.Expr) -> pl.Expr:

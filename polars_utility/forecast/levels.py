@@ -14,20 +14,16 @@ from polars_utility._engine.batch import Batch, table_of
 from polars_utility._engine.expressions import Columns, Parameter, is_number, require_numeric
 from polars_utility._engine.lanes import WIDTH
 from polars_utility.errors import Advice, BindingError, SpecificationError
-from polars_utility.forecast.family import Family, Reader, Rows, register, stored
+from polars_utility.forecast.family import COUNT, Family, Reader, Rows, register, stored
 from polars_utility.forecast.grid import Grid
 from polars_utility.forecast.lists import in_every_row, plan_lists, several
-
-# How many levels a row was given. Concatenating forecasts gives each row the levels of all, with
-# nulls, and this tells those from quantiles that are missing.
-_COUNT = "count"
 
 
 def _own_levels(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     """The values and levels that each row was given, as lists."""
     values = pl.concat_list(pl.col(names).cast(pl.Float64)).list.drop_nulls()
     levels = pl.concat_list(pl.when(pl.col(n).is_not_null()).then(float(n)) for n in names)
-    complete = values.list.len() == pl.col(_COUNT).fill_null(len(names))
+    complete = values.list.len() == pl.col(COUNT).fill_null(len(names))
     return frame.select(
         values=pl.struct(pl.when(complete).then(values)), levels=pl.struct(levels.list.drop_nulls())
     )
@@ -38,14 +34,14 @@ def _plan(dtype: pl.Struct) -> Reader:
         return plan_lists(dtype)
     for field in dtype.fields:
         require_numeric(field.dtype, f"The quantile at {field.name}")
-    names = [field.name for field in dtype.fields if field.name != _COUNT]
+    names = [field.name for field in dtype.fields if field.name != COUNT]
     levels = np.array([float(name) for name in names])
     longest = len(levels) + -len(levels) % WIDTH
 
     def read(batch: Batch, columns: list[pl.Series]) -> Rows:
         named = {field.name: column for field, column in zip(dtype.fields, columns, strict=True)}
         columns = [named[name] for name in names]
-        if _COUNT in named and (named[_COUNT] < len(names)).any():
+        if COUNT in named and (named[COUNT] < len(names)).any():
             own = _own_levels(pl.DataFrame(named), names)
             return plan_lists(pl.Struct(own.schema))(batch, own.get_columns())
         values, shared = table_of(batch.columns(columns)), table_of([batch.view(levels)])
