@@ -11,7 +11,11 @@ from polars_utility._engine.chooser import NEVER_ABSTAIN, Chooser
 from polars_utility._engine.jit import Mode, as_compiled
 from polars_utility._engine.kernels.payoffs import identity, per_action
 from polars_utility._engine.stages import Pass
-from polars_utility.decisions.labelling import DecisionLabels, refusing_ids
+from polars_utility.decisions.labelling import (
+    DecisionLabels,
+    refuse_class_as_abstention,
+    refusing_ids,
+)
 from polars_utility.errors import Advice, BindingError, SpecificationError, UtilityError
 from polars_utility.forecast.family import is_forecast
 from polars_utility.labels import Label, Labels, Lookup, bind_names, listed, named_by
@@ -78,6 +82,7 @@ class BoundPlan:
         self.labels = DecisionLabels(self.actions, abstains, plan.abstain_as, plan.default)
         self.levels = NEVER_ABSTAIN
         if plan.abstain_below is not None:
+            refuse_class_as_abstention(self.outcomes, self.actions, plan.abstain_as)
             self.levels = _levels(float(plan.abstain_below), self.bindings[0])
 
     def read(self, series: Sequence[pl.Series], mode: Mode = as_compiled) -> Reading:

@@ -7,7 +7,8 @@ import polars as pl
 
 from polars_utility._engine.batch import nulled
 from polars_utility._engine.labelling import Labeller
-from polars_utility.labels import Label, Labels, as_label, text
+from polars_utility.errors import SpecificationError
+from polars_utility.labels import Label, Labels, Lookup, as_label, text
 from polars_utility.probabilities.binding import refuse_any_column
 from polars_utility.probabilities.chain import BoundChain, Chain, on_chains
 from polars_utility.probabilities.layout import Layout
@@ -49,6 +50,21 @@ class DecisionLabels(Labeller):
         if unusable is None or self.default_code is None:
             return nulled(codes, unusable)
         return pl.Series([self.default_code], dtype=codes.dtype).zip_with(unusable, codes)
+
+
+def refuse_class_as_abstention(outcomes: Labels, actions: Labels, abstain_as: Label | None) -> None:
+    """The usual marks of an abstention may also be classes, as in a vote or with labels -1 and 1.
+
+    Any other class in `abstain_as` is a deliberate answer for doubtful rows.
+    """
+    if abstain_as is None or text(mark := as_label(abstain_as)) not in ("abstain", "-1"):
+        return
+    if all(Lookup(labels).find(mark) is not None for labels in (outcomes, actions)):
+        other = "unsure" if isinstance(mark, str) else -2
+        raise SpecificationError(
+            f"{mark!r} is one of the outcomes, so it cannot also mark an abstention. Give "
+            f"abstain_as a label that is not in use, such as {other!r}."
+        )
 
 
 def refusing_ids(chain: Chain, result: pl.Expr) -> pl.Expr:

@@ -20,7 +20,7 @@ def decision_regions(
     """Any decision expression on a grid over two of a frame's columns, as runs of equal decisions.
 
     The grid reaches a little past the data. Other columns are held at their median, or their
-    commonest value.
+    commonest value. For integers it is the lower of two middle values.
 
     Args:
         frame: A DataFrame or a LazyFrame.
@@ -62,7 +62,7 @@ def decision_regions(
             "row by itself, give it is_elementwise=True."
         )
     typical = (
-        pl.nth(i).median() if dtype.is_numeric() else pl.nth(i).drop_nulls().mode().sort().first()
+        _typical(pl.nth(i), dtype)
         for i, (name, dtype) in enumerate(schema.items())
         if name in read and name not in (x, y)
     )
@@ -94,6 +94,13 @@ def decision_regions(
 
 def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()
+
+
+def _typical(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_integer():
+        # The median of a flag or a code could be a value that it never takes, such as 0.5.
+        return values.drop_nulls().sort().slice((values.count().clip(1) - 1) // 2, 1).first()
+    return values.median() if dtype.is_numeric() else values.drop_nulls().mode().sort().first()
 
 
 def _range(values: pl.Expr) -> pl.Expr:

@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_utility._engine.expressions import Columns, Parameter, as_expression, is_number, single
 from polars_utility.decisions.continuous.allowed import Bounds
+from polars_utility.decisions.labelling import refuse_class_as_abstention
 from polars_utility.errors import SpecificationError
 from polars_utility.evaluation.aggregation import aggregate
 from polars_utility.evaluation.frames import require_rows, weight_column
@@ -111,5 +112,6 @@ def evaluate(
             raise SpecificationError("evaluate needs numbers as priors, not columns.")
         target.check_constants(table.outcomes, np.ones((len(table.outcomes), 1)))
     require_rows(policy, actual)
+    refuse_class_as_abstention(table.outcomes, table.actions, abstain_as)
     chosen = DecisionColumn(policy, table.actions, abstain_as)
     return aggregate(DecisionScores(chosen, payouts, weight, target)).alias("evaluation")

@@ -125,6 +125,14 @@ class Layout:
         """How many numbers each row of a List has."""
         return self._columns(receiver)[0].list.len()
 
+    def largest(self, receiver: pl.Series) -> pl.Series:
+        """The largest number of each row."""
+        columns = self._columns(receiver)
+        if self.names is None:
+            slots = columns[0].arr if self.shape == "array" else columns[0].list
+            return slots.max().cast(pl.Float64)
+        return pl.DataFrame([column.cast(pl.Float64) for column in columns]).max_horizontal()
+
     def read(self, batch: Batch, receiver: pl.Series, width: int) -> list[Source]:
         """One source for each column or slot, in their own order."""
         columns = self._columns(receiver)

@@ -27,7 +27,8 @@ from polars_utility.tables.table import TableLike
 _SIGMOID = Advice(
     "sigmoid",
     "For logits, take the sigmoid of each label first: (x.neg().exp() + 1).pow(-1), inside "
-    "arr.eval or list.eval for an Array or a List.",
+    "arr.eval or list.eval for an Array or a List. Columns such as logit_a then need "
+    "new names: add .name.replace('logit_', 'p_').",
 )
 
 

@@ -1,14 +1,14 @@
 """What each level of abstention earns."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_utility._engine.expressions import Columns, gathered, once, single
+from polars_utility._engine.expressions import Columns, gathered, single
 from polars_utility.decisions.decide import decide
 from polars_utility.decisions.explain import explain
+from polars_utility.decisions.labelling import refuse_class_as_abstention
 from polars_utility.errors import Advice
 from polars_utility.evaluation.curves.columns import (
     assemble,
@@ -18,6 +18,7 @@ from polars_utility.evaluation.curves.columns import (
     of_model,
     outcomes_in,
 )
+from polars_utility.evaluation.curves.levels import STEPS, LevelSweep, levels_of
 from polars_utility.evaluation.curves.sweep import Sweep
 from polars_utility.evaluation.frames import (
     Frame,
@@ -35,7 +36,6 @@ from polars_utility.probabilities.chain import trusted
 from polars_utility.probabilities.layout import Layout
 from polars_utility.tables.table import Table, TableLike, Utility, as_table
 
-_LEVELS = 1e12
 _NO_TABLE = Advice("list_outcomes", "Pass a table, or list the outcomes in outcomes=.")
 
 
@@ -96,9 +96,12 @@ def rejection_curve(
             binding = bind_without_table(layout, labels)
             table = Utility.identity(binding.outcomes)
             named = binding.outcomes[1:] if binding.layout.shape == "single" else binding.outcomes
+        refuse_class_as_abstention(table.outcomes, table.actions, abstain_as)
         likeliest = explain(columns, Utility.identity(table.outcomes), outcomes=named)
         numbered = table.numbered(list(range(len(table.actions))))
-        carried[f"score:{i}"] = _level(likeliest.struct.field("expected_utility"), dtype)
+        top = likeliest.struct.field("expected_utility")
+        levels = levels_of(frame, trusted(columns), top, table.outcomes)
+        carried[f"score:{i}"], carried[f"spared:{i}"] = levels
         carried[f"action:{i}"] = decide(columns, numbered, outcomes=named).cast(pl.UInt32)
         carried[f"code:{i}"] = coded(
             table.utilities.guarded(truth), table.outcomes, advice=[_NO_TABLE] * (u is None)
@@ -111,7 +114,7 @@ def rejection_curve(
     curves = {}
     for i, (name, table) in enumerate(zip(models, tables, strict=True)):
         code = pl.col("code") * len(table.actions) + pl.col("action")
-        sweep = Sweep(of_model(common, i).with_columns(code).drop("action"))
+        sweep = LevelSweep(of_model(common, i).with_columns(code).drop("action"))
         curves[name] = _curve(sweep, table, abstention_code(table.actions, abstain_as))
     return assemble(curves, several, missing)
 
@@ -120,25 +123,6 @@ def _with_other(own: Label, seen: Labels) -> Labels:
     """The other outcome and then a column's own, if the actual values leave no doubt."""
     at = Lookup(seen).find(own) if len(seen) == 2 else None
     return (own,) if at is None else (seen[1 - at], seen[at])
-
-
-def _level(top: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """The largest probability, in such steps as `decide` can tell apart."""
-    if _has_float32(dtype):
-        # `decide` rounds a level to the column's type, which leaves a Float32 as it is.
-        top = once(top, _float32_below)
-    return (top * _LEVELS + 0.001).cast(pl.UInt64)
-
-
-def _float32_below(value: pl.Expr) -> pl.Expr:
-    step = 2.0 ** (value.log(2).floor() - 23)
-    return (value / step + 1e-7).floor() * step
-
-
-def _has_float32(dtype: Any) -> bool:
-    if dtype == pl.Struct:
-        return any(_has_float32(field.dtype) for field in dtype.fields)
-    return _has_float32(dtype.inner) if dtype.is_nested() else bool(dtype == pl.Float32)
 
 
 def _curve(sweep: Sweep, table: Table, abstention: int) -> pl.DataFrame:
@@ -159,7 +143,7 @@ def _curve(sweep: Sweep, table: Table, abstention: int) -> pl.DataFrame:
         best = unknown.cast(pl.Boolean)
     correct = None if right is None else sweep.total((right[outcomes] == actions) & answers, True)
     return sweep.frame(
-        threshold=fraction(sweep.thresholds, np.array(_LEVELS)),
+        threshold=fraction(sweep.thresholds, np.array(STEPS)),
         abstention_rate=fraction(abstained, everything),
         accuracy=unknown if correct is None else fraction(correct, answered),
         mean_utility=utility,

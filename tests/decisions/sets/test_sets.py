@@ -276,6 +276,8 @@ def test_the_hint_for_logits_suits_independent_labels():
     assert values(frame, pu.decide_labels((x.neg().exp() + 1).pow(-1))) == [["a", "b"]]
     each = pl.concat_arr(x).arr.eval((pl.element().neg().exp() + 1).pow(-1))
     assert values(frame, pu.decide_labels(each)) == [[0, 1]]
+    renamed = (x.neg().exp() + 1).pow(-1).name.replace("logit_", "p_")
+    assert values(frame.select(x.name.prefix("logit_")), pu.decide_labels(renamed)) == [["a", "b"]]
 
 
 @pytest.mark.parametrize(
