@@ -275,6 +275,11 @@ def minkowski(q: Parameter) -> Loss:
     return built_in("minkowski", Minkowski, "a finite q above 0", q=q)
 
 
+@inlined
+def _is_short(value: float, scale: float) -> bool:
+    return math.floor(value * scale + 0.5) / scale == value
+
+
 @inheriting(RuleDefaults)
 class Outside(NamedTuple):
     tolerance: float
@@ -286,7 +291,13 @@ class Outside(NamedTuple):
         return 0 <= self.tolerance < math.inf
 
     def cost(self, actual: float, prediction: float) -> float:
-        return 1.0 if abs(actual - prediction) > self.tolerance else 0.0
+        excess, size = abs(actual - prediction) - self.tolerance, max(abs(actual), abs(prediction))
+        if 0 < excess < 1e-15 * size and 1e-10 < size < 1e12:
+            # In Float64, 1.1 - 1 exceeds 0.1. Short decimals that come so close are on the edge.
+            scale = 10.0 ** (12 - math.floor(math.log10(size)))
+            if _is_short(actual, scale) and _is_short(prediction, scale):
+                return 0.0 if _is_short(self.tolerance, scale) else 1.0
+        return 1.0 if excess > 0 else 0.0
 
     def convex(self) -> bool:
         return False
@@ -302,6 +313,7 @@ def outside(tolerance: Parameter) -> Loss:
 
     Args:
         tolerance: The largest error that is free: a number, a column name or an expression.
+            Short decimals count as they are written, so 1.1 is within 0.1 of 1.
 
     Returns:
         A loss, for `predict` and `expected_at`.

@@ -166,3 +166,12 @@ def test_regret_offers_only_what_it_can_do():
         days.head(1).select(pu.regret("q", endless, actual="y"))
     assert [advice.remedy for advice in caught.value.advice] == ["set_bounds"]
     assert days.head(1).select(pu.regret("q", endless, actual="y", bounds=(0, 5))).item() == 4
+
+
+@pytest.mark.parametrize("unit", [1, 10, 100, 10_000])
+def test_an_error_that_equals_the_tolerance_in_decimals_is_free(unit):
+    whole = np.arange(-3000, 3000)
+    loss = pu.losses.outside(3 / unit)
+    for error, wanted in (3, 0), (-3, 0), (4, -1):
+        rows = pl.DataFrame({"y": whole / unit, "q": (whole + error) / unit})
+        assert rows.select(pu.realized("q", loss, actual="y")).to_series().unique().item() == wanted

@@ -1,6 +1,7 @@
 """Forecast columns that were kept as JSON, or joined with others."""
 
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -52,3 +53,17 @@ def test_joining_different_parts_is_refused_and_predicting_first_works(first, se
     with pytest.raises(pu.BindingError, match="Predict on each before you join"):
         pl.concat(frames, how="vertical_relaxed").select(HIGH)
     assert pl.concat(frame.select(HIGH) for frame in frames).to_series().to_list() == right
+
+
+@pytest.mark.parametrize("name", ["normal", "quantiles", "samples"])
+def test_columns_of_version_0_1_join_new_ones(name):
+    old = pl.read_parquet(Path(__file__).parent / "stored" / "format_1.parquet").head(1)
+    made = {
+        "normal": f.normal(mean=7, sd=1),
+        "quantiles": f.quantiles({0.25: 6, 0.75: 8}),
+        "samples": f.samples("d"),
+    }
+    new = pl.DataFrame({"d": [[6.0, 7.0, 8.0]]}).select(made[name])
+    both = pl.concat([old.select(forecast=name), new], how="vertical_relaxed")
+    medians = both.select(pu.predict("forecast", pu.losses.pinball(0.5))).to_series().to_list()
+    assert medians == pytest.approx([{"normal": 10, "quantiles": 15, "samples": 2}[name], 7])
