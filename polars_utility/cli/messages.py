@@ -62,7 +62,7 @@ def _hint(advice: Advice, flags: Collection[str]) -> str:
     return wording.format_map(details) if offered else ""
 
 
-def worded(error: Exception, flags: Collection[str], secrets: storage.StorageOptions) -> str:
+def worded(error: BaseException, flags: Collection[str], secrets: storage.StorageOptions) -> str:
     """A few plain lines. `flags` are the options of the command that failed."""
     if isinstance(error, UtilityError):
         hints = filter(None, (_hint(advice, flags) for advice in error.advice))

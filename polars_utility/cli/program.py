@@ -53,7 +53,12 @@ class _Program(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             sys.exit(1)  # The reader, such as `head`, has had enough.
-        except (UtilityError, pl.exceptions.PolarsError, OSError) as error:
+        except (
+            UtilityError,
+            pl.exceptions.PolarsError,
+            pl.exceptions.PanicException,
+            OSError,
+        ) as error:
             command = self.get_command(ctx, ctx.invoked_subcommand or "")
             flags = {flag for option in command.params for flag in option.opts} if command else ()
             raise click.ClickException(worded(error, flags, ctx.meta.get("secrets"))) from None

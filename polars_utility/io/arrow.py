@@ -168,6 +168,12 @@ def _open(source: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
         schema = pl.DataFrame(schema=query.collect_schema()).to_arrow().schema
         return schema, (batch for frame in frames for batch in frame.to_arrow().to_batches())
     # Types are checked, not attributes, since pandas and DuckDB show each column as an attribute.
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame):
+        # Evenly spaced ids would be kept as metadata alone, and so be lost in a sink.
+        name = source.index.name
+        if name is not None and name not in source.columns:
+            source = pa.Table.from_pandas(source, preserve_index=True)
     datasets = sys.modules.get("pyarrow.dataset")
     if datasets and isinstance(source, datasets.Dataset):
         source = source.scanner(batch_readahead=2, fragment_readahead=1)

@@ -29,11 +29,16 @@ FORMATS = {
     "ndjson": (".ndjson", ".jsonl"),
 }
 OUTPUT_FORMATS = (*FORMATS, "delta")
+_ARROW = ("parquet", "ipc")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 
 def format_of(path: PurePath) -> str | None:
     return next((name for name, endings in FORMATS.items() if path.suffix.lower() in endings), None)
+
+
+def _is_period(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period"
 
 
 @dataclass
@@ -97,6 +102,12 @@ class Output:
             raise SpecificationError(
                 f"CSV cannot hold the nested columns {listed(nested)}. "
                 "Unnest them, or write Parquet."
+            )
+        periods = [name for name, dtype in self.schema.items() if _is_period(dtype)]
+        if unfit := [n for n in periods if n in self.partition_by or self.format not in _ARROW]:
+            raise SpecificationError(
+                f"The pandas periods in {listed(unfit)} would become bare counts, such as 672 for "
+                "2026-01. Convert them in pandas first, with astype(str)."
             )
 
     def _check_partitions(self) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import polars_utility as pu
@@ -286,3 +287,73 @@ def test_files_may_differ_in_the_width_of_their_floats(types, ending):
     assert result["p_bad"].to_list() == [0.05, 0.7, 0.6, None] * 2
     assert result["pair"].to_list() == [[0.3, 0.7]] * 8
     assert result["day"].to_list() == [0] * 4 + [1] * 4
+
+
+ENDS_OF_TIME = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1, 0, 0, 0, 1)]
+
+
+def write_int96(path, times, mapped=dt.datetime(2026, 1, 1), **metadata):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table({"p_bad": [0.5, 0.5], "end": times, "ends": [[{"t": t}] for t in times]})
+    maps = pa.array([[("a", mapped)]] * 2, pa.map_(pa.string(), pa.timestamp("us")))
+    table = table.append_column("by", maps)
+    settings = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter(path, table.schema, **settings) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(metadata)
+
+
+def test_the_times_that_spark_wrote_keep_their_years():
+    spark = {"org.apache.spark.version": "4.0.0"}
+    write_int96("data/day=1/a.parquet", ENDS_OF_TIME, **spark)
+    rows = decide("--columns p_bad", source="data").select("day", "end", "ends", "by").rows()
+    assert rows == [(1, t, [{"t": t}], {"a": dt.datetime(2026, 1, 1)}) for t in ENDS_OF_TIME]
+    write_int96("data/day=1/a.parquet", ENDS_OF_TIME, ENDS_OF_TIME[0], **spark)
+    assert "['by'] holds times outside" in refusal(f"decide data --columns p_bad {REST}")
+
+
+def test_int96_times_of_other_writers_are_kept_or_refused():
+    usual = [dt.datetime(2026, 1, 1)] * 2
+    write_int96("in.parquet", usual)
+    assert decide("--columns p_bad", source="in.parquet")["end"].to_list() == usual
+    write_int96("in.parquet", ENDS_OF_TIME)
+    assert "in microseconds" in refusal(f"decide in.parquet --columns p_bad {REST}")
+    pq.write_table(pq.read_table("in.parquet", coerce_int96_timestamp_unit="us"), "in.parquet")
+    assert decide("--columns p_bad", source="in.parquet")["end"].to_list() == ENDS_OF_TIME
+
+
+def test_a_delta_table_of_int96_times_keeps_their_years():
+    deltalake = pytest.importorskip("deltalake")
+    times = [time.replace(tzinfo=dt.UTC) for time in ENDS_OF_TIME]
+    rows = pa.table({"p_bad": [0.5, 0.5], "end": times})
+    deltalake.write_deltalake("table", rows)
+    (file,), (log,) = Path("table").glob("*.parquet"), Path("table").glob("_delta_log/*.json")
+    size = file.stat().st_size
+    pq.write_table(rows, file, use_deprecated_int96_timestamps=True, store_schema=False)
+    log.write_text(log.read_text().replace(f'"size":{size}', f'"size":{file.stat().st_size}'))
+    assert decide(source="table")["end"].to_list() == times
+
+
+def test_times_with_no_zone_are_not_taken_for_utc():
+    for name, zone in ("a", None), ("b", "UTC"):
+        time = pl.datetime(2026, 1, 1, time_zone=zone)
+        SCORES.with_columns(time=time).write_parquet(f"{name}.parquet")
+    assert "UTC" in refusal(f"decide a.parquet b.parquet {REST}")
+
+
+def test_what_a_spark_stream_has_not_committed_is_refused():
+    for name in "abc":
+        write(f"data/day=1/{name}.csv", f"id,p_bad\n{name},0.5\n")
+    for log, name in ("9.compact", "a"), ("10", "b"):
+        write(f"data/_spark_metadata/{log}", f'v1\n{{"path":"file:///x/day=1/{name}.csv"}}')
+    for pattern in "data", "data/day=1", "data/*/*.csv":
+        assert "not committed ['data/day=1/c.csv']" in refusal(f"decide {pattern} {REST}")
+    os.rename("data/day=1/c.csv", "c.csv")
+    assert decide(source="data")["id"].to_list() == ["a", "b"]
+
+
+def test_a_wildcard_leaves_out_the_attempts_of_tasks():
+    write("data/a.csv", "id,p_bad\n1,0.5\n")
+    write("data/_temporary/0/a.csv", "id,p_bad\n2,0.5\n")
+    assert decide(source="data/**/*.csv")["id"].to_list() == ["1"]
+    assert decide(source="data/_temporary/*/*.csv")["id"].to_list() == ["2"]

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,25 +13,32 @@ from polars_utility.errors import FileError
 from polars_utility.labels import listed
 from polars_utility.text import storage
 
+_NANOSECONDS, _MICROSECONDS = pl.Datetime("ns"), pl.Datetime("us")
+
 
 def scan(files: Sequence[DataFile], reading: Reading) -> list[tuple[DataFile, pl.LazyFrame]]:
     """One query for all the files, or one for each if some need a change to fit the others."""
     with ThreadPoolExecutor(16) as pool:  # In a bucket, each footer is a request.
-        schemas = list(pool.map(lambda file: schema_of(file, reading), files))
+        stored = list(pool.map(lambda file: schema_of(file, reading), files))
+        schemas = list(pool.map(lambda f, s: _with_whole_times(f, s, reading), files, stored))
         ranges = list(pool.map(lambda file: _pandas_range(file, reading), files))
     keys, mixed = _key_types(files, schemas[0]), _of_mixed_width(schemas)
-    if not (mixed or any(ranges)):
+    if not (mixed or any(ranges) or schemas != stored or _mix_zones(schemas)):
         return [(files[0], scan_as_stored(files, reading, keys))]
     scanned = []
-    for file, schema, ids in zip(files, schemas, ranges, strict=True):
-        query = scan_as_stored([file], reading, keys)
+    for file, found, schema, ids in zip(files, stored, schemas, ranges, strict=True):
+        stated = {} if schema == found else {"schema": schema}
+        query = scan_as_stored([file], reading, keys, **stated)
         query = query.with_columns(_widened(name, schema[name]) for name in mixed if name in schema)
         scanned.append((file, _with_range(query, *ids) if ids else query))
     return scanned
 
 
 def scan_as_stored(
-    files: Sequence[DataFile], reading: Reading, keys: dict[str, pl.DataType] | None = None
+    files: Sequence[DataFile],
+    reading: Reading,
+    keys: dict[str, pl.DataType] | None = None,
+    **options: Any,
 ) -> pl.LazyFrame:
     scanner: Callable[..., pl.LazyFrame] = (
         pl.scan_parquet if files[0].format == "parquet" else pl.scan_ipc
@@ -42,12 +49,68 @@ def scan_as_stored(
         hive_partitioning=bool(keys),
         hive_schema=keys,
         storage_options=reading.storage_options,
+        **options,
     )
 
 
 def schema_of(file: DataFile, reading: Reading) -> pl.Schema:
     with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
         return scan_as_stored([file], reading).collect_schema()
+
+
+def _with_whole_times(file: DataFile, schema: pl.Schema, reading: Reading) -> pl.Schema:
+    """Polars reads Parquet's old INT96 times in nanoseconds, where the year 9999 becomes 2262."""
+    if file.format != "parquet" or not _cut_times(schema):
+        return schema
+    with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
+        metadata = pl.read_parquet_metadata(file.path, storage_options=reading.storage_options)
+        if "ARROW:schema" in metadata:
+            return schema  # The writer's own type was nanoseconds.
+        if "org.apache.spark.version" in metadata:  # Spark has nothing finer than microseconds.
+            types = schema.items()
+            schema = pl.Schema({n: _swapped(_NANOSECONDS, _MICROSECONDS, t) for n, t in types})
+        found = scan_as_stored([file], reading).select(_cut_times(schema))
+        cut = [column.name for column in found.collect(engine="streaming") if column.item()]
+    if cut:
+        raise FileError(
+            f"In {file}, {listed(cut)} holds times outside the years 1677 to 2262, which would "
+            "change. Write the file with times in microseconds."
+        )
+    return schema
+
+
+def _cut_times(schema: pl.Schema) -> list[pl.Expr]:
+    """For each column with nanoseconds, whether it has the value that Polars cuts a time to."""
+    tests = []
+    for name, dtype in schema.items():
+        if parts := list(_nanoseconds(pl.selectors.by_name(name).as_expr(), dtype)):
+            is_cut = (part.to_physical().eq(2**63 - 1).any() for part in parts)
+            tests.append(pl.any_horizontal(is_cut).alias(name))
+    return tests
+
+
+def _nanoseconds(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
+    if isinstance(dtype, pl.Struct):
+        for place, field in enumerate(dtype.fields):
+            yield from _nanoseconds(values.struct[place], field.dtype)
+    elif isinstance(dtype, pl.List):
+        yield from _nanoseconds(values.explode(empty_as_null=False), dtype.inner)
+    elif isinstance(dtype, pl.Map):
+        entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+        yield from _nanoseconds(values.map.entries(), pl.List(entry))
+    elif dtype == _NANOSECONDS:
+        yield values
+
+
+def _mix_zones(schemas: Sequence[pl.Schema]) -> bool:
+    """In one scan, Polars would take times with no zone and times in UTC for the same."""
+    zones = {
+        (name, dtype.time_zone)
+        for schema in schemas
+        for name, dtype in schema.items()
+        if isinstance(dtype, pl.Datetime)
+    }
+    return len(zones) > len(dict(zones))
 
 
 def _key_types(files: Sequence[DataFile], inside: pl.Schema) -> dict[str, pl.DataType] | None:
@@ -129,10 +192,14 @@ def _widened(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _float32_as(other: pl.DataType, dtype: Any) -> Any:
+    return _swapped(pl.Float32(), other, dtype)
+
+
+def _swapped(old: pl.DataType, new: pl.DataType, dtype: Any) -> Any:
     if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: _float32_as(other, field.dtype) for field in dtype.fields})
+        return pl.Struct({field.name: _swapped(old, new, field.dtype) for field in dtype.fields})
     if isinstance(dtype, pl.Array):
-        return pl.Array(_float32_as(other, dtype.inner), dtype.size)
+        return pl.Array(_swapped(old, new, dtype.inner), dtype.size)
     if isinstance(dtype, pl.List):
-        return pl.List(_float32_as(other, dtype.inner))
-    return other if dtype == pl.Float32 else dtype
+        return pl.List(_swapped(old, new, dtype.inner))
+    return new if dtype == old else dtype

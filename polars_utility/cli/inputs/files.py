@@ -15,6 +15,7 @@ from typing import IO, Any
 from polars_utility.errors import FileError
 from polars_utility.io.partitions import read_folder_names
 from polars_utility.io.sinks import FORMATS
+from polars_utility.labels import listed
 from polars_utility.text import storage
 from polars_utility.text.numbers import Mark
 
@@ -97,6 +98,7 @@ def find_files(patterns: Sequence[str], reading: Reading) -> list[DataFile]:
     _refuse_parts_of_tables(
         [f.path for f in files if f.path in named and f.format != "delta"], reading
     )
+    _refuse_uncommitted([file.path for file in files if file.format != "delta"], reading)
     # A shell hands over a glob as single files. Keys that tell them apart must not be lost.
     keys = [_keys_in(file.path) for file in files]
     if all(own.keys() == keys[0].keys() for own in keys) and any(own != keys[0] for own in keys):
@@ -146,7 +148,10 @@ def _local_files(pattern: str) -> list[str]:
     if os.path.isdir(pattern):
         return sorted(_files_under(pattern, ()))
     found: set[str] = set()
+    typed = Path(pattern).parts
     for match in glob.glob(pattern, recursive=True):
+        if any(_is_hidden(name) and name not in typed for name in Path(match).parent.parts):
+            continue  # Spark keeps the attempts of its tasks in `_temporary`.
         hidden = _is_hidden(os.path.basename(match.rstrip("/")))
         if os.path.isdir(match):
             found.update(() if hidden else _files_under(match, ()))
@@ -242,6 +247,33 @@ def _refuse_parts_of_tables(paths: list[str], reading: Reading) -> None:
             raise FileError(
                 f"The input lies in the {kind} table {storage.shown(folder)}, whose files also "
                 f"hold deleted and outdated rows. {fix}"
+            )
+
+
+def _refuse_uncommitted(paths: list[str], reading: Reading) -> None:
+    """A Spark stream leaves the files of a failed batch in place, and writes their rows again."""
+    above: dict[str, list[str]] = {}
+    inside: dict[str, list[str]] = {}
+    for path in paths:
+        if path == STANDARD_STREAM:
+            continue
+        if (parent := os.path.dirname(path)) not in above:
+            above[parent] = _folders_above(path)
+        for folder in above[parent]:
+            inside.setdefault(folder, []).append(path)
+    for folder, own in inside.items():
+        log = f"{folder}/_spark_metadata"
+        if not (entries := [os.path.basename(entry) for entry in _listing(log, reading)]):
+            continue
+        committed: set[bytes] = set()
+        for entry in (entry for entry in entries if not _is_hidden(entry)):
+            with DataFile(f"{log}/{entry}", "ndjson").open(reading) as stream:
+                committed.update(re.findall(rb'"path":"[^"]*/([^"/]*)"', stream.read()))
+        if stray := [path for path in own if os.fsencode(os.path.basename(path)) not in committed]:
+            raise FileError(
+                f"The Spark stream that writes {storage.shown(folder)} has not committed "
+                f"{listed(list(map(storage.shown, stray)), 3)}, whose rows may be there twice. "
+                "Wait for the stream to finish, and move away what is still not committed."
             )
 
 

@@ -211,4 +211,11 @@ def _scan_delta(file: DataFile, reading: Reading) -> pl.LazyFrame:
         table = deltalake.DeltaTable(file.path, storage_options=options)
         query = pl.scan_delta(table, storage_options=options)
         query.collect_schema()
+        # Spark stores times as INT96, and Polars cuts those after the year 2262 to this value.
+        is_cut = pl.selectors.datetime().as_expr().to_physical().eq((2**63 - 1) // 1000).any()
+        if any(column.item() for column in query.select(is_cut).collect(engine="streaming")):
+            from pyarrow.dataset import ParquetReadOptions
+
+            whole = {"parquet_read_options": ParquetReadOptions(coerce_int96_timestamp_unit="us")}
+            return pl.scan_delta(table, use_pyarrow=True, pyarrow_options=whole)
     return query

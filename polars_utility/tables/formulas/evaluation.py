@@ -10,13 +10,16 @@ import polars as pl
 
 from polars_utility._engine.expressions import Step, rowwise
 from polars_utility.errors import BindingError, SpecificationError
-from polars_utility.tables.formulas.operations import COMPARISONS, Kind
+from polars_utility.tables.formulas.operations import COMPARISONS, ISO_DATE, OPERATIONS, Kind
 from polars_utility.tables.formulas.tree import KIND_NAMES, Node, branches, operation_of, spelled
 
 type Columns = Mapping[str, tuple[pl.Expr, pl.DataType]]
 type Evaluator = Callable[[Sequence[Any]], Any]
 
 _DTYPES: dict[Kind | None, Any] = {"number": pl.Float64, "text": pl.String, "flag": pl.Boolean}
+_PLAIN_TIME = re.compile(rf"{ISO_DATE}([T ][0-9:.]+)?")
+# Writers differ in the separator, trailing zeros and zone. Without them, text sorts by time.
+_SPELLED_TIME = re.compile(rf"({ISO_DATE})[T ]([0-9:.]*?)[0:.]*(?:Z|[+-][0-9:]+)?$")
 
 
 def as_polars(node: Node, columns: Columns) -> pl.Expr:
@@ -115,7 +118,23 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
                 else operand
                 for x, operand in zip(node.operands, operands, strict=True)
             ]
+    if _compares_times(node):
+        return [x.cast(pl.String).str.replace(_SPELLED_TIME.pattern, "${1}${2}") for x in operands]
     return operands
+
+
+def _compares_times(node: Node) -> bool:
+    """Whether a column is compared with dates or times that are written out."""
+    others = [x for x in node.operands if x.op != "name"]
+    return (
+        node.op in (*COMPARISONS, "IN")
+        and len(others) == len(node.operands) - 1
+        and all(x.op == "constant" and _PLAIN_TIME.fullmatch(str(x.value)) for x in others)
+    )
+
+
+def _bare_time(text: str) -> str:
+    return _SPELLED_TIME.sub(r"\1\2", text)
 
 
 def _is_whole(node: Node, columns: Columns) -> bool:
@@ -172,6 +191,15 @@ def as_python(node: Node, slots: dict[Node, int]) -> Evaluator:
     if node.op == "CASE":
         cases = [(as_python(c, slots), as_python(r, slots)) for c, r in branches(node)]
         return _first_that_holds(cases, as_python(node.operands[-1], slots))
+    if _compares_times(node):
+        sought, *rest = (_of_one(_bare_time, as_python(x, slots)) for x in node.operands)
+        holds = OPERATIONS["=" if node.op == "IN" else node.op].python
+
+        def compare(row: Sequence[Any]) -> bool | None:
+            a, others = sought(row), [other(row) for other in rest]
+            return None if a is None or None in others else any(holds(a, b) for b in others)
+
+        return compare
     first = as_python(node.operands[0], slots)
     if node.op == "IN":
         return _of_one(frozenset(x.value for x in node.operands[1:]).__contains__, first)
@@ -263,6 +291,8 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
     if node.op == "LIKE":
         return f"({operands[0]} LIKE {writer.text(node.value)})"
     template = operation_of(node).sql
+    if _compares_times(node) and any(len(x.value) > 10 for x in node.operands if x.op != "name"):
+        return _times_as_sql(node, operands, writer)
     if node.op in COMPARISONS and all(x.kind is None and x.op != "constant" for x in node.operands):
         return writer.compared(template, *operands)
     for i, operand in enumerate(node.operands):
@@ -270,3 +300,15 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
             operands[i] = writer.named(operands[i])
     special = {"inf": sql_number(math.inf, double), "nan": sql_number(math.nan, double)}
     return template.format(*operands, double=double, **special)
+
+
+def _times_as_sql(node: Node, operands: list[str], writer: SqlWriter) -> str:
+    """A column with a T after the date is text, since databases spell their times with a space."""
+    place = 0 if node.operands[0].op == "name" else 1
+    text = f"CAST({operands[place]} AS VARCHAR(40))"
+    time = writer.text(node.operands[1 - place].value.replace("T", " "))
+    spaced, as_is = (
+        operation_of(node).sql.format(*((time, column) if place else (column, time)))
+        for column in (f"REPLACE({text}, 'T', ' ')", operands[place])
+    )
+    return f"(CASE WHEN {text} LIKE '____-__-__T%' THEN {spaced} ELSE {as_is} END)"
