@@ -161,7 +161,10 @@ class XGBoost(Booster):
             recorded = native.get_categories(export_to_arrow=True).to_arrow()
             for i, values in ((i, v) for i, (_, v) in enumerate(recorded) if v):
                 texts = values.view("binary").to_pylist() if values.type == "string" else []
-                if all(map(bytes.isascii, texts)):
+                if "int" in str(values.type):
+                    # XGBoost insists on the very integer type of training, which NumPy's keep.
+                    self._categories[i] = list(values.to_numpy())
+                elif all(map(bytes.isascii, texts)):
                     self._categories[i] = values.to_pylist()
                 else:
                     self._doubtful[i] = texts

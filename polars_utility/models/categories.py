@@ -99,9 +99,9 @@ class Category:
         return bool(dtype.is_temporal())
 
     def _refusal(self, kind: str, found: str, fix: str) -> BindingError:
+        values = listed(int(v) if isinstance(v, np.integer) else v for v in self._values)
         return BindingError(
-            f"The model takes {self._name!r} as {kind}, one of {listed(self._values)}, but it has "
-            f"{found}. {fix}"
+            f"The model takes {self._name!r} as {kind}, one of {values}, but it has {found}. {fix}"
         )
 
     def _in_other_precision(self, dtype: Any) -> dict[float, float]:

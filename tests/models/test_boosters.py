@@ -203,6 +203,21 @@ def test_lightgbm_does_not_record_which_columns_are_ordered_categories():
     close(scores(model, SERVED.cast({"branch": pl.String})), model.predict_proba(train))
 
 
+@pytest.mark.skipif(not hasattr(xgboost.Booster, "get_categories"), reason="It has no record.")
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint16", "uint64", "Int32"])
+def test_xgboost_with_categories_of_any_integer_type(dtype):
+    train = TRAIN.assign(branch=RAW.branch.astype(dtype).astype("category"))
+    model = extreme().fit(train, Y)
+    for served in SERVED, SERVED.cast({"branch": pl.Float32}), SERVED.cast({"branch": pl.String}):
+        close(scores(model, served), model.predict_proba(train))
+    close(scores(model.get_booster()), model.predict_proba(train))
+    unseen = train.assign(branch=train.branch.where(RAW.branch != 20))
+    served = SERVED.with_columns(pl.col("branch").replace(20, 2**32 + 20))
+    close(scores(model, served), model.predict_proba(unseen))
+    with pytest.raises(pu.BindingError, match=r"one of \[10, 20, 30\]"):
+        scores(model, SERVED.with_columns(branch=pl.lit("north")))
+
+
 def test_xgboost_without_a_record_of_its_categories():
     codes = np.column_stack([TRAIN.purpose.cat.codes, RAW.children])
     about = {"feature_names": ["purpose", "children"], "feature_types": ["c", "q"]}
