@@ -8,12 +8,13 @@ import polars as pl
 from polars_utility._engine.expressions import Columns, single
 from polars_utility.errors import Advice, InvalidDataError, SpecificationError, UtilityError
 from polars_utility.evaluation.frames import Frame, Keys, key_names
-from polars_utility.fitting.groups import group_maps
+from polars_utility.fitting.groups import adjusted, group_maps
 from polars_utility.fitting.maps import fit_map
 from polars_utility.fitting.rows import (
     Labelled,
     digest_of,
     effective,
+    levelled,
     read_log_scores,
     read_rows,
     too_few_outcomes,
@@ -125,19 +126,28 @@ def require_method(method: str) -> None:
 
 def fit_rows(rows: Labelled, method: str, logits: bool) -> Calibration:
     width = len(rows.outcomes)
-    weights = None if rows.weights is None else effective(rows.weights)
-    counts = np.bincount(rows.actual, weights, width).astype(float)
+    weights, shifts = np.ones(len(rows.actual)), np.zeros(width)
+    if rows.weights is not None:
+        # Weights that undo undersampling would leave a rare outcome the evidence of a few rows. So
+        # each outcome's rows count in full, and shifts restore the balance. A temperature has none.
+        weights = rows.weights
+        if method != "temperature":
+            weights, shifts = levelled(weights, rows.actual, width)
+        weights = effective(weights)
+    counts = np.bincount(rows.actual, weights, width)
     if np.count_nonzero(counts) < 2:
         raise too_few_outcomes((rows.outcomes[counts.argmax()],))
-    stated = Rows(
-        rows.scores, rows.actual, np.ones(len(rows.actual)) if weights is None else weights
-    )
+    stated = Rows(rows.scores, rows.actual, weights, float(shifts[1] - shifts[0]))
     overall = fit_map(method, stated)
     if not counts.all():
         # An outcome that no row has counts as often as the calibration expects it.
         some = stated.sample(2_000)
         _, chances = some.chances(calibrated_logits(overall, some.scores))
         counts = np.where(counts, counts, (chances.mean(axis=1) * counts.sum()).clip(1e-6, 0.5))
+    groups = _groups(rows.keys, method, overall, stated) if rows.keys.width else {}
+    if shifts.any():
+        counts, overall = counts * np.exp(shifts), adjusted(overall, 1.0, shifts)
+        groups = {key: adjusted(own, 1.0, shifts) for key, own in groups.items()}
     return Calibration(
         method=method,
         outcomes=rows.outcomes,
@@ -148,7 +158,7 @@ def fit_rows(rows: Labelled, method: str, logits: bool) -> Calibration:
         digest=digest_of(rows),
         overall=overall,
         by=tuple(rows.keys.columns),
-        groups=_groups(rows.keys, method, overall, stated) if rows.keys.width else {},
+        groups=groups,
     )
 
 

@@ -25,11 +25,12 @@ def group_maps(method: str, overall: Map, stated: Rows, groups: Array) -> list[M
         if large and counts.sum() - counts.max() >= _OUTSIDE_COMMONEST:
             maps.append(fit_map(method, stated.take(rows)))
         else:
-            maps.append(_adjusted(overall, slope, shift))
+            maps.append(adjusted(overall, slope, shift))
     return maps
 
 
-def _adjusted(overall: Map, slope: float, shifts: Array) -> Map:
+def adjusted(overall: Map, slope: float, shifts: Array) -> Map:
+    """The map whose logits are `slope` times this one's, plus a shift for each outcome."""
     if len(shifts) == 2:
         inputs, outputs = map(np.array, overall.curves[0])
         return Map((curve_of(inputs, slope * outputs + shifts[1] - shifts[0]),))

@@ -45,7 +45,7 @@ def fit_map(method: str, rows: Rows) -> Map:
     """`rows.scores` are log-probabilities, or 0 and the log-odds. They may be infinite."""
     width = len(rows.scores)
     if width == 2:
-        return Map((fit_curve(method, _tally(rows, 1)),))
+        return Map((fit_curve(method, _tally(rows, 1), rows.later_shift),))
     ones, zeros = (1.0,) * width, (0.0,) * width
     if method == "isotonic":
         return Map(tuple(_isotonic(rows, k) for k in range(width)), ones, zeros)

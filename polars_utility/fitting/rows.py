@@ -138,6 +138,13 @@ def effective(weights: Array) -> Array:
     return np.asarray(weights * (weights.sum() / (weights @ weights)))
 
 
+def levelled(weights: Array, actual: Array, width: int) -> tuple[Array, Array]:
+    """The weights with one mean for all outcomes, and the logarithm of each outcome's divisor."""
+    sums, sizes = np.bincount(actual, weights, width), np.bincount(actual, minlength=width)
+    means = np.divide(sums, sizes * weights.mean(), out=np.ones(width), where=sizes > 0)
+    return weights / means[actual], np.log(means)
+
+
 def _bound(rows: pl.DataFrame, labels: Labels | None, given: Labels | None) -> Binding:
     dtype = rows.schema["scores"]
     assert isinstance(dtype, pl.Struct)

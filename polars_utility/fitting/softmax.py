@@ -12,17 +12,20 @@ _BLOCK = 2**15
 
 
 class Rows(NamedTuple):
-    """`scores` is outcomes x rows, and `actual` holds the position of each row's outcome."""
+    """`scores` is outcomes x rows, and `actual` holds the position of each row's outcome.
+
+    With two outcomes, `later_shift` is what will be added to the fitted log-odds.
+    """
 
     scores: Array
     actual: Array
     weights: Array
+    later_shift: float = 0.0
 
     def take(self, rows: Array | slice) -> Rows:
         order: Literal["C", "K"] = "K" if isinstance(rows, slice) else "C"
-        return Rows(
-            np.asarray(self.scores[:, rows], order=order), self.actual[rows], self.weights[rows]
-        )
+        scores = np.asarray(self.scores[:, rows], order=order)
+        return Rows(scores, self.actual[rows], self.weights[rows], self.later_shift)
 
     def blocks(self) -> Iterator[Rows]:
         step = max(_BLOCK // len(self.scores), 256)

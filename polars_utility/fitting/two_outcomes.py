@@ -50,12 +50,14 @@ def curve_of(inputs: Array, outputs: Array) -> Curve:
     return Curve(tuple(inputs.tolist()), tuple((outputs + 0.0).tolist()))
 
 
-def fit_curve(method: str, rows: Tally) -> Curve:
+def fit_curve(method: str, rows: Tally, later_shift: float) -> Curve:
     """With two outcomes, vector and matrix scaling can do no more than Platt's."""
     if method == "isotonic":
         inputs, shares = isotonic(rows.bins)
         return curve_of(inputs, (np.log(shares) - np.log1p(-shares)).clip(-DEEPEST, DEEPEST))
-    return _mixture(rows) if method == "auto" else _line(rows, through_zero=method == "temperature")
+    if method == "auto":
+        return _mixture(rows, later_shift)
+    return _line(rows, through_zero=method == "temperature")
 
 
 def isotonic(bins: Bins) -> tuple[Array, Array]:
@@ -105,13 +107,14 @@ def _median(values: Array, weights: Array) -> float:
     return float(values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]])
 
 
-def _mixture(rows: Tally) -> Curve:
+def _mixture(rows: Tally, later_shift: float) -> Curve:
     """The mean of several models' probabilities, each weighted by its evidence."""
     from scipy.special import logsumexp
 
     bins = coarse(rows.bins, 100)
     grid = _grid(bins, rows.saturated)
-    evidence, logits = map(np.array, zip(*_candidates(bins, grid, rows.saturated), strict=True))
+    candidates = _candidates(bins, grid, rows.saturated, later_shift)
+    evidence, logits = map(np.array, zip(*candidates, strict=True))
     weights = _TRUST * evidence[:, None]
     hit, miss = (logsumexp(weights - np.logaddexp(0, s * logits), axis=0) for s in (-1, 1))
     mixed = _rising(bins, grid, np.clip(hit - miss, -DEEPEST, DEEPEST))
@@ -128,7 +131,7 @@ def _grid(bins: Bins, saturated: tuple[bool, bool]) -> Array:
 
 
 def _candidates(
-    bins: Bins, grid: Array, saturated: tuple[bool, bool]
+    bins: Bins, grid: Array, saturated: tuple[bool, bool], later_shift: float
 ) -> Iterator[tuple[float, Array]]:
     """Each model's log evidence, with its prior odds, and its log-odds along the grid."""
     from scipy.special import ndtri
@@ -143,8 +146,9 @@ def _candidates(
     # The scores as they stand, or nearly so, get a head start: few rows should not undo them.
     stated, ones = grid.clip(-DEEPEST, DEEPEST), np.ones(len(grid))
     stated[[0, -1]] = np.where(saturated, [-DEEPEST, DEEPEST], stated[[0, -1]])
-    yield bins.log_likelihood(stated[seen]) + 4, stated
-    evidence, logits = fitted(stated, 0.3 * ones, 0.2 * stated)
+    unchanged = stated - later_shift
+    yield bins.log_likelihood(unchanged[seen]) + 4, unchanged
+    evidence, logits = fitted(unchanged, 0.3 * ones, 0.2 * stated)
     yield evidence + 2, logits
 
     # The others are lines and splines in the scores, in scores with tamed tails, and in ranks.

@@ -220,6 +220,23 @@ def test_too_large_a_matrix_is_refused_with_a_method_that_works():
 
 @two_and_more
 @pytest.mark.parametrize("method", ["auto", "isotonic"])
+def test_weights_that_undo_undersampling_keep_the_evidence(method, width):
+    rng = np.random.default_rng(0)
+    score, abroad = rng.normal(size=(6_000, width)), rng.random(6_000) < 0.4
+    score[:, 0] = 0
+    sampled = softmax(score + np.outer(1.5 * abroad - 1.5, np.arange(width) > 0), axis=1)
+    y = (rng.random((6_000, 1)) > sampled.cumsum(axis=1)).sum(axis=1)
+    frame = pl.DataFrame({"p": softmax(score, axis=1), "y": y, "abroad": abroad})
+    frame = frame.with_columns(w=np.where(y == 0, 500, 1))
+    truth = sampled * np.r_[500, np.ones(width - 1)]
+    truth /= truth.sum(axis=1, keepdims=True)
+    got = applied(frame, fit(frame, weights="w", by="abroad", method=method))
+    for rows in abroad, ~abroad:
+        assert np.median(got[rows, 1] / truth[rows, 1]) == pytest.approx(1, abs=0.15)
+
+
+@two_and_more
+@pytest.mark.parametrize("method", ["auto", "isotonic"])
 def test_weights_count_by_their_ratios(method, width):
     frame, truth = overconfident(20_000, width)
     frame = frame.with_columns(w=pl.when(pl.col("y") == 0).then(4.0).otherwise(1.0))
@@ -326,3 +343,11 @@ def test_the_outcome_is_no_key():
     rows = pl.DataFrame({"p_1": [0.2, 0.8] * 50, "y": [0, 1, 1, 0] * 25})
     with pytest.raises(pu.SpecificationError, match="Take it out of by="):
         pu.fit_calibration(rows, probabilities="p_1", actual="y", by="y")
+
+
+def test_a_few_weighted_rows_leave_true_scores_alone():
+    rng = np.random.default_rng(0)
+    sampled = rng.normal(size=100)
+    frame = pl.DataFrame({"s": sampled - np.log(50), "y": rng.random(100) < expit(sampled)})
+    fitted = fit(frame, "s", logits=True, weights=pl.when("y").then(1).otherwise(50))
+    assert applied(frame, fitted, "s") == pytest.approx(expit(sampled - np.log(50)), rel=0.15)
