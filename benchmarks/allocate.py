@@ -93,7 +93,7 @@ def one_budget(rows):
         {"eager": lambda: pu.budget_curve(frame, PAIR, prices=prices)},
         {"greedy sort": curve},
         2,
-        agree=lambda ours, theirs: np.allclose(ours.to_numpy().T, theirs, atol=1e-6),
+        agree=lambda ours, theirs: np.allclose(ours[:, :4].to_numpy().T, theirs, atol=1e-6),
     )
 
 

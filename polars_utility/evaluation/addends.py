@@ -138,7 +138,7 @@ class _Terms:
                 w = added(chosen, None, 1)
                 columns += [w > 0, w, w * w, w * wu, w * wd]
         for name, (size, adds) in self.ledger.tallies.items():
-            codes, amounts = terms.tallies[name]
+            codes, amounts = terms.tallies.get(name) or (np.full(len(deviations), size), None)
             columns += [added(codes == code, amounts, adds.power) for code in range(size)]
         return columns
 

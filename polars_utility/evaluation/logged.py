@@ -159,7 +159,7 @@ class LoggedPayouts(Payouts):
             bins = chosen if name == "logged" else unmatched
             terms[f"{name} rows"] = chosen, None
             terms[f"{name} inverses"], terms[f"{name} squares"] = (bins, inverse), (bins, squares)
-        if "expected" not in self.numbers:
+        if "expected" not in self.numbers and left_out.any():
             lost, others = codes = output(2, len(logged), dtype=CODE)
             _lose(logged, left_out, propensity, count, codes)
             terms["lost inverses"] = lost, inverse

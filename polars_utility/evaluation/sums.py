@@ -47,7 +47,7 @@ class Terms(NamedTuple):
 
     values: Array
     strata: Array
-    # Each tally's codes, and its amounts if it has any.
+    # Each tally's codes, and its amounts if it has any. One that gains nothing may be left out.
     tallies: dict[str, tuple[Array, Array | None]]
 
 
@@ -131,14 +131,14 @@ class Ledger:
             by_power[1] = np.divide(weights, scale or 1, out=output(len(weights)))
             if any(adds.power == 2 for _, adds in self.tallies.values()):
                 by_power[2] = by_power[1] ** 2
-        records = np.empty((len(edges) - 1, self.width))
+        records = np.zeros((len(edges) - 1, self.width))
         records[:, 0] = scale
         own = _NONE if weights is None else by_power[1]
         moments = np.zeros((len(records), self.strata + 1, 9))
         _moments(edges, terms.values, terms.strata, own, by_power[0], moments)
         records[:, self._moments] = moments[:, :-1].reshape(len(records), 9 * self.strata)
-        for name, (size, adds) in self.tallies.items():
-            codes, amounts = terms.tallies[name]
+        for name, (codes, amounts) in terms.tallies.items():
+            size, adds = self.tallies[name]
             records[:, self._places[name]] = tally(
                 codes, size, edges, amounts, by_power[adds.power]
             )

@@ -7,6 +7,7 @@ one level that equals its largest probability as stored, which is higher if the 
 import numpy as np
 import polars as pl
 
+from polars_utility._engine.batch import nulled
 from polars_utility._engine.expressions import Columns, Step, gathered, per_batch, single
 from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import Array
@@ -37,8 +38,10 @@ def levels_of(
     def level(share: pl.Series) -> pl.Series:
         reach = share.fill_null(0).to_numpy() / (1 - (len(outcomes) + 2) * EPSILON)
         near = reach.astype(kind)
-        below = np.where(near > reach, np.nextafter(near, kind(0)), near).astype(np.float64)
-        return pl.Series((below * STEPS).astype(np.uint64)).set(share.is_null(), None)
+        bits = near.view(f"u{near.itemsize}")
+        bits -= near > reach  # The next float down.
+        steps = np.multiply(near, STEPS, dtype=np.float64).astype(np.int64).view(np.uint64)
+        return nulled(pl.Series(steps), share.is_null() if share.null_count() else None)
 
     def spared(receiver: pl.Series) -> pl.Series:
         stored = layout.largest(receiver).fill_nan(0).fill_null(0).clip(0, 2).to_numpy()
