@@ -47,6 +47,8 @@ def spend(
             )
             if not binding and rows and upgrades.prices[next_best] > left + lost:
                 binding, worth[group] = True, upgrades.rates[next_best]
+            if binding and len(utilities) == 2:
+                rows = _within_reach(upgrades, size, left + lost, waiting)
             size, reach = 0, left + lost if binding else math.inf
             if reach >= least_step:
                 size = further_upgrades(utilities, prices, waiting[:rows], codes, reach, upgrades)
@@ -56,6 +58,16 @@ def spend(
                 utilities, prices, start, stop, budgets[group], worth[group], codes, found, scratch
             )
     return faulty
+
+
+@compiled
+def _within_reach(upgrades: Upgrades, size: int, reach: float, waiting: Array) -> int:
+    """With two actions, a row has no upgrade but the listed one, so most need no second look."""
+    count = 0
+    for i in range(size):
+        waiting[count] = upgrades.rows[i]
+        count += (upgrades.rates[i] >= 0) & (upgrades.prices[i] <= reach)
+    return count
 
 
 @compiled
