@@ -96,12 +96,8 @@ def within_budget(
             orders = _Orders(job, groups.offsets, limits.choices, limits.gapped)
             return groups.lists(orders.solve(strict))
 
-        if not rows.meta.root_names():  # Constants still stand for one item in each row.
-            rows = pl.when(pl.repeat(True, pl.len())).then(rows)
         lists = per_batch([rows.implode()], Step(run, pl.List(pl.Float64)))
-        quantities = lists.explode(empty_as_null=False)
-        # A summary of the rows, such as imploded draws, is one item, and so is its quantity.
-        return quantities.first() if _is_summary(rows) else quantities
+        return lists.explode(empty_as_null=False)
 
     def paired(inputs: list[tuple[pl.Expr, Any]]) -> pl.Expr:
         resolved = [part for part, _ in inputs]
@@ -110,14 +106,22 @@ def within_budget(
         if any(extra.meta.root_names() for extra in resolved[1:]):
             require_aligned(resolved[0])
         rows = pl.struct(part.alias(str(i)) for i, part in enumerate(resolved))
+        if not resolved[0].meta.root_names():  # A constant still stands for one item in each row.
+            rows = pl.when(pl.repeat(True, pl.len())).then(rows)
+        elif _is_summary(resolved[0]):
+            raise BindingError(
+                "Rows share a budget, but this forecast sums up several rows, so they may be one "
+                "item or an item each. Store the forecast first: with group_by(...).agg(forecast) "
+                "if they are one item, or else with with_columns. Then predict from that column."
+            )
         return plan(rows, pl.Struct({str(i): dtype for i, (_, dtype) in enumerate(inputs)}))
 
     return pl.pipe_with_dtype(parts, paired)
 
 
-def _is_summary(rows: pl.Expr) -> bool:
+def _is_summary(forecast: pl.Expr) -> bool:
     try:
-        return rows.meta.is_scalar()
+        return forecast.meta.is_scalar()
     except pl.exceptions.PolarsError:  # Polars cannot tell for a Python function.
         return False
 

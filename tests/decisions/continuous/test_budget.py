@@ -234,12 +234,35 @@ def test_one_vital_item_does_not_blur_the_others(vital, step):
     assert values(frame, orders) == pytest.approx([5, 15, 1000])
 
 
-def test_imploded_draws_are_one_item():
-    frame = pl.DataFrame({"item": [1, 1, 1, 2], "x": [5, 9, 7, 3]})
-    order = pu.predict(f.samples(pl.col("x").implode()), losses.linear(), budget=4)
-    assert frame.with_columns(order)["prediction"].to_list() == [4] * 4
-    assert frame.with_columns(order.over("item"))["prediction"].to_list() == [4, 4, 4, 3]
-    assert frame.group_by("item").agg(order).sort("item").rows() == [(1, 4), (2, 3)]
+@pytest.mark.parametrize("price", [1, "price", pl.col("price").first()])
+@pytest.mark.parametrize(
+    "demand",
+    [
+        f.samples(pl.col("x").implode()),
+        f.quantiles(values=pl.col("x").implode(), levels=pl.col("level").implode()),
+        f.affine(f.point(pl.col("x").median()), scale=1),
+    ],
+)
+def test_a_summary_of_rows_may_be_one_item_or_many(demand, price):
+    frame = pl.DataFrame({"x": [5, 7, 9], "level": [0.1, 0.5, 0.9], "item": 1, "price": 1})
+    options = {"budget": 9, "price": price, "step": 1}
+    with pytest.raises(pu.BindingError, match="one item or an item each"):
+        frame.select(pu.predict(demand, losses.linear(), **options).over("item"))
+    orders = pu.predict("forecast", losses.linear(), **options)
+    one = frame.group_by("item", "price").agg(demand)
+    assert one.select(orders).item() == 7
+    each = frame.with_columns(demand.over("item")).select(orders).to_series()
+    assert (len(each), each.sum()) == (3, 9)
+
+
+@pytest.mark.parametrize("name", ["budget", "price", "step"])
+def test_a_constant_forecast_is_an_item_in_each_row_beside_a_summary(name):
+    options = {"budget": 12, "price": 1, "step": 1}
+    frame = pl.DataFrame({"shop": [1, 1, 2], **options})
+    options[name] = pl.col(name).first()
+    orders = pu.predict(f.poisson(mean=10), losses.linear(3, 1), **options)
+    assert frame.with_columns(orders)["prediction"].to_list() == [4, 4, 4]
+    assert frame.with_columns(orders.over("shop"))["prediction"].to_list() == [6, 6, 12]
 
 
 def test_a_forecast_that_is_moved_away_from_its_prices_is_refused():
