@@ -181,7 +181,9 @@ class LoggedPayouts(Payouts):
             rows = f"logged {self.table.actions[at]!r}" if name == "logged" else "follow the policy"
             raise _misweighted(rows, total[at, group] / whole[group])
         size = np.where(total == 0, 0, ratio(total**2, squares))
-        return size, (size >= 30 * alike) & (total + 5 * noise < whole / 1.1) & (not robust)
+        # Rows in which an action was not possible would count as earning and costing nothing. A few
+        # percent of them can outweigh the gain, so a shortfall is allowed little more than chance.
+        return size, (size >= 30 * alike) & (total + 5 * noise < whole / 1.02) & (not robust)
 
     def _refuse_uneven_loss(self, totals: Totals, alike: Array | float) -> None:
         """If one action lost more rows to nulls, the others' rows are weighted too heavily.

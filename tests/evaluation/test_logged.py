@@ -414,3 +414,16 @@ def test_nulls_that_take_more_rows_of_one_action_are_refused(by):
     rest = uneven.drop_nulls().with_columns(chance=pl.len().over("sent") / pl.len())
     for frame in rest, log.with_columns(pl.when(luck > 0.15).then("y")):
         assert judged(frame)["difference"] == pytest.approx(5, abs=2)
+
+
+def test_an_action_that_a_few_rows_could_not_get():
+    sent = ["none", "mail", "call"] * 31_000 + ["none", "mail"] * 3_500
+    log = pl.DataFrame({"sent": sent, "chance": [1 / 3] * 93_000 + [1 / 2] * 7_000, "y": 0})
+    u = pu.Cost({y: {"none": 100, "mail": 101, "call": 102} for y in (0, 1)})
+    options = {"actual": "y", "logged": "sent", "propensity": "chance"}
+    scores = log.select(pu.evaluate(pl.lit("mail"), u, **options)).item()
+    assert (scores["baseline_action"], scores["baseline_utility"]) == ("none", pytest.approx(-100))
+    gain = pu.compare(pl.lit("call"), u, other=pl.lit("none"), **options)
+    with pytest.raises(pu.InvalidDataError, match=r"93% of all.*possible in each row"):
+        log.select(gain)
+    assert log.head(93_000).select(gain).item()["difference"] == pytest.approx(-2)
