@@ -168,7 +168,7 @@ def _with_percentages(tokens: list[Token]) -> list[Token]:
         following = tokens[i + 1] if i + 1 < len(tokens) else None
         if kept and token.token_type == kept[-1].token_type == TokenType.SLASH:
             kept[-1].token_type = TokenType.DIV  # sqlglot has no token for //.
-        elif kept and token.token_type == TokenType.MOD and _is_percent(kept[-1], token, following):
+        elif kept and token.token_type == TokenType.MOD and _is_percent(kept[-1], tokens, i):
             if _is_own_term(kept, following):
                 raise Refusal(
                     "adds or subtracts a percentage without saying of what; write "
@@ -190,17 +190,23 @@ def _is_own_term(tokens: list[Token], after: Token | None) -> bool:
     return outside and added and (after is None or after.token_type in _SIGNS)
 
 
-def _is_percent(before: Token, sign: Token, after: Token | None) -> bool:
+def _is_percent(before: Token, tokens: list[Token], place: int) -> bool:
+    sign, after, last = (*tokens[place : place + 3], None, None)[:3]
+    assert sign is not None
     number, attached = before.token_type == TokenType.NUMBER, _touch(before, sign)
     if after is None or after.token_type not in (*_OPERANDS, *_SIGNS):
         return number
     if after.token_type in _SIGNS:
         if number and (attached or after.token_type == TokenType.PLUS):
             return True
-        if not number and not attached and after.token_type == TokenType.DASH:
+        negates = after.token_type == TokenType.DASH and last is not None and _touch(after, last)
+        if negates and not number and not attached:
             return False
-    elif not (attached and not _touch(sign, after)):
-        return False
+    else:
+        # In 60%(amount - collateral) and 60 % amount, the sign for times may have been left out.
+        is_share = number and after.token_type not in (TokenType.NUMBER, TokenType.DOT)
+        if not is_share and not (attached and not _touch(sign, after)):
+            return False
     raise Refusal(
         "has a % that could be a percentage or a remainder; write 10% * amount or rate / 100 "
         "for the one, and MOD(amount, 10) for the other"
