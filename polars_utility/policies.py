@@ -442,7 +442,7 @@ class Policy(Rule):
             dialect: `"duckdb"`, `"postgres"` or `"spark"`. Any other dialect of sqlglot is written
                 too, under a comment that says that it is untested.
             schema: The frame's schema. It is needed only where one column is a Struct, or a list
-                of two probabilities.
+                of two probabilities. With it, the formulas are checked against its types.
 
         Returns:
             The expression, to put in a `SELECT`.

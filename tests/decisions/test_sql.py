@@ -343,3 +343,46 @@ WIDE = [f"p_{k}" for k in range(257)]
 def test_what_sql_cannot_do_is_an_error(policy, dialect, message):
     with pytest.raises(pu.UtilityError, match=message):
         policy.to_sql(dialect)
+
+
+def flagging(condition):
+    cells = {"ok": {"pass": 0, "flag": 1}, "bad": {"pass": f"IF({condition}, 9, 0)", "flag": 0}}
+    return pu.Policy("p_bad", pu.Cost(cells))
+
+
+AROUND_MIDNIGHT = pl.DataFrame(
+    {
+        "p_bad": 0.5,
+        "paid": [datetime.datetime(2026, 1, 30, 23), datetime.datetime(2026, 1, 31, 1)],
+        "due": datetime.date(2026, 1, 31),
+        "grade": pl.Series(["BBB", "BB"], dtype=pl.Enum(["BBB", "BB"])),
+    }
+).with_columns(pl.col("paid").dt.replace_time_zone("Asia/Tokyo"))
+
+
+@pytest.mark.parametrize("limit", ["'2026-01-31'", "'2026-01-31 00:00:00'", "due"])
+def test_a_time_zone_is_not_left_to_the_session(limit):
+    policy, frame = flagging(f"paid >= {limit}"), AROUND_MIDNIGHT
+    assert values(frame, policy.decide()) == ["pass", "flag"]
+    assert [policy.decide_one(row) for row in frame.to_dicts()] == ["pass", "flag"]
+    with pytest.raises(pu.BindingError, match="time zone of its session"):
+        policy.to_sql(schema=frame.schema)
+
+    local = frame.with_columns(pl.col("paid").dt.replace_time_zone(None))
+    for rule, rows in (policy, local), (flagging("paid >= '2026-01-31 00:00:00+09:00'"), frame):
+        with DATABASES["duckdb"]() as run:
+            assert run(rows, rule.to_sql(schema=rows.schema)) == [("pass",), ("flag",)]
+
+
+@pytest.mark.parametrize(
+    "condition, message", [("grade <= 'BBB'", "Enum"), ("p_bad > '100'", "as text")]
+)
+def test_a_schema_refuses_the_types_that_decide_refuses(condition, message):
+    with pytest.raises(pu.BindingError, match=message):
+        flagging(condition).to_sql(schema=AROUND_MIDNIGHT.schema)
+
+
+def test_a_schema_shows_a_column_that_would_be_read_in_place_of_another():
+    schema = dict.fromkeys(["p_bad", "Amount", "amount"], pl.Float64)
+    with pytest.raises(pu.BindingError, match="'Amount' and 'amount' are one"):
+        flagging("amount > 5").to_sql(schema=schema)

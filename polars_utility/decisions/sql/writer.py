@@ -36,7 +36,7 @@ class Writer:
     For a dialect that is not tested, it writes PostgreSQL's and has sqlglot translate that.
     """
 
-    def __init__(self, dialect: str) -> None:
+    def __init__(self, dialect: str, columns: Iterable[str] = ()) -> None:
         name = dialect.lower() if isinstance(dialect, str) else ""
         self._target = _SYNONYMS.get(name, name)
         if not self._target.isalnum() or Dialect.get(self._target) is None:
@@ -51,6 +51,9 @@ class Writer:
         self._size = 0
         self._numbers: dict[str, int] = {}
         self._columns: dict[str, str] = {}
+        for column in columns:
+            # A database takes the first of two names that differ only in letter case.
+            self._columns.setdefault(column.lower(), column)
 
     def number(self, value: float) -> str:
         return sql_number(float(value), self.double)

@@ -104,6 +104,11 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
             columns[x.value][0].cast(pl.Int128) if x.op == "name" else pl.lit(x.value, pl.Int128)
             for x in node.operands
         ]
+    types = [columns[x.value][1] if x.op == "name" else None for x in node.operands]
+    if any(dtype == pl.Date for dtype in types) and any(map(_has_zone, types)):
+        # A day starts on the time's own clock, where Polars would take midnight in UTC.
+        pairs = zip(operands, types, strict=True)
+        return [x.dt.replace_time_zone(None) if _has_zone(dtype) else x for x, dtype in pairs]
     for name in (operand.value for operand in node.operands if operand.op == "name"):
         dtype: Any = columns[name][1]
         if dtype == pl.Enum and node.op not in ("=", "<>", "IN"):
@@ -121,6 +126,23 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
     if _compares_times(node):
         return [x.cast(pl.String).str.replace(_SPELLED_TIME.pattern, "${1}${2}") for x in operands]
     return operands
+
+
+def _has_zone(dtype: pl.DataType | None) -> bool:
+    return isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
+
+
+def read_by_clock(node: Node, schema: pl.Schema) -> str | None:
+    """The column with a time zone that this node compares with a date or a time that has none."""
+    if node.op not in (*COMPARISONS, "IN"):
+        return None
+    zoned = [x.value for x in node.operands if x.op == "name" and _has_zone(schema.get(x.value))]
+    for x in node.operands if zoned else ():
+        if x.op == "name" and x.value in schema and x.value not in zoned:
+            return str(zoned[0])
+        if x.op == "constant" and _PLAIN_TIME.fullmatch(str(x.value)):
+            return str(zoned[0])
+    return None
 
 
 def _compares_times(node: Node) -> bool:

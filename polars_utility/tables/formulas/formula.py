@@ -147,6 +147,20 @@ class Formula:
 
         return value
 
+    def check_for_sql(self, schema: Mapping[str, Any], where: str) -> None:
+        """Refuse columns of types that Polars refuses, or that a database reads in another way."""
+        known = pl.LazyFrame(schema={name: schema[name] for name in self.names if name in schema})
+        types = known.collect_schema()
+        if len(types) == len(self.names):
+            known.select(self.expression(where)).collect_schema()
+        for node in tree.walk(self.root):
+            if name := evaluation.read_by_clock(node, types):
+                raise BindingError(
+                    f"{self.described(where)} A database would read {name!r} in the time zone of "
+                    "its session, not the column's own. Compare it with a time that has an offset, "
+                    "such as '2026-01-31 00:00:00+09:00', or store it without a time zone."
+                )
+
     def sql(self, writer: evaluation.SqlWriter, where: str) -> str:
         try:
             return evaluation.as_sql(tree.with_checks(self.root), writer)
