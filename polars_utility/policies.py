@@ -441,8 +441,8 @@ class Policy(Rule):
         Args:
             dialect: `"duckdb"`, `"postgres"` or `"spark"`. Any other dialect of sqlglot is written
                 too, under a comment that says that it is untested.
-            schema: The frame's schema. It is needed only where one column is a Struct, or a list
-                of two probabilities. With it, the formulas are checked against its types.
+            schema: The frame's schema. It is needed where one column is a Struct or a list of two
+                probabilities, and where a formula compares two columns or a date, or orders text.
 
         Returns:
             The expression, to put in a `SELECT`.

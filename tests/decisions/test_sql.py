@@ -299,7 +299,7 @@ def test_columns_of_other_types_are_compared_as_in_polars(database):
     policies = [
         pu.Policy("p_bad", COSTS.with_cell("bad", "pass", f"9 * ({c})")) for c in conditions
     ]
-    rows = check(database, frame, *policies)
+    rows = check(database, frame, *policies, schema=frame.schema)
     assert rows == [("flag", "pass", "flag", "pass"), ("pass", "flag", "flag", "pass")]
 
 

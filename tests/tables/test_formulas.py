@@ -183,6 +183,7 @@ def test_a_long_id_is_never_rounded_to_its_neighbour():
 
 def test_a_row_may_hold_an_array_without_dimensions():
     assert table_of("2 * x").utilities.row_values[0]({"x": np.array(3)}) == 6
+    assert table_of("2 * x").utilities.row_values[0]({"x": np.ma.masked}) is None
 
 
 def test_division_by_a_number_is_exact_in_every_row():

@@ -31,10 +31,23 @@ def test_text_compares_as_the_time_that_it_spells(sign, limit):
 
 
 @pytest.mark.parametrize("limit", ["2026-01-10 10:00:00", "2026-01-10T10:00:00"])
-def test_sql_takes_either_separator(limit):
-    sql = policy_of(f"'{limit}' <= t").to_sql("duckdb")
+def test_sql_needs_to_know_that_they_are_times(limit):
+    policy, scores = policy_of(f"'{limit}' <= t"), pl.DataFrame({"p_bad": 0.2, "t": TIMES})
+    with pytest.raises(pu.BindingError, match="Pass schema="):
+        policy.to_sql()
+    with pytest.raises(pu.BindingError, match="Store it as a date or a timestamp"):
+        policy.to_sql(schema=scores.cast({"t": pl.String}).schema)
     right = [("flag" if t >= dt.datetime(2026, 1, 10, 10) else "pass",) for t in TIMES]
-    for times in TIMES, *([t.strftime(form) for t in TIMES] for form in SPELLINGS):
-        connection = duckdb.connect()
-        connection.register("scores", pl.DataFrame({"p_bad": 0.2, "t": times}))
-        assert connection.sql(f"SELECT {sql} FROM scores").fetchall() == right
+    sql = policy.to_sql(schema=scores.schema)
+    assert duckdb.connect().sql(f"SELECT {sql} FROM scores").fetchall() == right
+
+
+@pytest.mark.parametrize("paid", ["paid", "COALESCE(paid, paid)", "IF(p_bad > 0, paid, paid)"])
+def test_a_day_starts_on_the_times_own_clock(paid):
+    times = pl.Series([dt.datetime(2026, 1, 30, 23), dt.datetime(2026, 1, 31, 1)])
+    rows = pl.DataFrame({"p_bad": 0.2, "paid": times.dt.replace_time_zone("Asia/Tokyo")})
+    rows, policy = rows.with_columns(due=dt.date(2026, 1, 31)), policy_of(f"{paid} >= due")
+    assert rows.select(policy.decide()).to_series().to_list() == ["pass", "flag"]
+    for schema, message in (None, "Pass schema="), (rows.schema, "time zone of its session"):
+        with pytest.raises(pu.BindingError, match=message):
+            policy.to_sql(schema=schema)

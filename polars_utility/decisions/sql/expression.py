@@ -29,14 +29,14 @@ _IS_FLOAT32 = {
 
 
 def to_sql(plan: Plan, dialect: str = "duckdb", schema: Mapping[str, Any] | None = None) -> str:
-    """The decision as an SQL expression. Only a Struct, or a list of two, needs the `schema`."""
+    """The decision as an SQL expression."""
     writer = Writer(dialect, schema or ())
-    if plan.table and schema is not None:
-        plan.table.check_columns(schema)
+    if plan.table:
+        plan.table.check_columns(schema or {})
         utilities = plan.table.utilities
         for formula, (where, _) in zip(utilities.formulas, utilities.extras, strict=True):
             if formula:
-                formula.check_for_sql(schema, where)
+                formula.check_for_sql(schema or {}, where)
     bound = BoundPlan(plan, [_dtype(plan, chain, schema) for chain in plan.chains])
     if any(bound.readers) or any(chain.first.is_vector for chain in bound.chains):
         raise SpecificationError(

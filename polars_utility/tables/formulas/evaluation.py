@@ -11,13 +11,20 @@ import polars as pl
 from polars_utility._engine.expressions import Step, rowwise
 from polars_utility.errors import BindingError, SpecificationError
 from polars_utility.tables.formulas.operations import COMPARISONS, ISO_DATE, OPERATIONS, Kind
-from polars_utility.tables.formulas.tree import KIND_NAMES, Node, branches, operation_of, spelled
+from polars_utility.tables.formulas.tree import (
+    KIND_NAMES,
+    Node,
+    branches,
+    operation_of,
+    spelled,
+    walk,
+)
 
 type Columns = Mapping[str, tuple[pl.Expr, pl.DataType]]
 type Evaluator = Callable[[Sequence[Any]], Any]
 
 _DTYPES: dict[Kind | None, Any] = {"number": pl.Float64, "text": pl.String, "flag": pl.Boolean}
-_PLAIN_TIME = re.compile(rf"{ISO_DATE}([T ][0-9:.]+)?")
+PLAIN_TIME = re.compile(rf"{ISO_DATE}([T ][0-9:.]+)?")
 # Writers differ in the separator, trailing zeros and zone. Without them, text sorts by time.
 _SPELLED_TIME = re.compile(rf"({ISO_DATE})[T ]([0-9:.]*?)[0:.]*(?:Z|[+-][0-9:]+)?$")
 
@@ -29,6 +36,8 @@ def as_polars(node: Node, columns: Columns) -> pl.Expr:
         return pl.lit(value, _DTYPES.get(node.kind))
     if node.op == "name":
         return _column(node, *columns[node.value])
+    if node.op in COMPARISONS:
+        columns = _on_own_clocks(node, columns)
     operands = [as_polars(operand, columns) for operand in node.operands]
     if node.op in (*COMPARISONS, "IN"):
         operands = _comparable(node, operands, columns)
@@ -104,11 +113,6 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
             columns[x.value][0].cast(pl.Int128) if x.op == "name" else pl.lit(x.value, pl.Int128)
             for x in node.operands
         ]
-    types = [columns[x.value][1] if x.op == "name" else None for x in node.operands]
-    if any(dtype == pl.Date for dtype in types) and any(map(_has_zone, types)):
-        # A day starts on the time's own clock, where Polars would take midnight in UTC.
-        pairs = zip(operands, types, strict=True)
-        return [x.dt.replace_time_zone(None) if _has_zone(dtype) else x for x, dtype in pairs]
     for name in (operand.value for operand in node.operands if operand.op == "name"):
         dtype: Any = columns[name][1]
         if dtype == pl.Enum and node.op not in ("=", "<>", "IN"):
@@ -128,21 +132,20 @@ def _comparable(node: Node, operands: list[pl.Expr], columns: Columns) -> list[p
     return operands
 
 
-def _has_zone(dtype: pl.DataType | None) -> bool:
+def _on_own_clocks(comparison: Node, columns: Columns) -> Columns:
+    """Beside a date, a day starts on the time's own clock, where Polars would take it in UTC."""
+    used = {x.value: columns[x.value] for x in walk(comparison) if x.op == "name"}
+    if not any(dtype == pl.Date for _, dtype in used.values()):
+        return columns
+    return used | {
+        name: (column.dt.replace_time_zone(None), pl.Datetime())
+        for name, (column, dtype) in used.items()
+        if has_zone(dtype)
+    }
+
+
+def has_zone(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
-
-
-def read_by_clock(node: Node, schema: pl.Schema) -> str | None:
-    """The column with a time zone that this node compares with a date or a time that has none."""
-    if node.op not in (*COMPARISONS, "IN"):
-        return None
-    zoned = [x.value for x in node.operands if x.op == "name" and _has_zone(schema.get(x.value))]
-    for x in node.operands if zoned else ():
-        if x.op == "name" and x.value in schema and x.value not in zoned:
-            return str(zoned[0])
-        if x.op == "constant" and _PLAIN_TIME.fullmatch(str(x.value)):
-            return str(zoned[0])
-    return None
 
 
 def _compares_times(node: Node) -> bool:
@@ -151,7 +154,7 @@ def _compares_times(node: Node) -> bool:
     return (
         node.op in (*COMPARISONS, "IN")
         and len(others) == len(node.operands) - 1
-        and all(x.op == "constant" and _PLAIN_TIME.fullmatch(str(x.value)) for x in others)
+        and all(x.op == "constant" and PLAIN_TIME.fullmatch(str(x.value)) for x in others)
     )
 
 
@@ -313,8 +316,6 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
     if node.op == "LIKE":
         return f"({operands[0]} LIKE {writer.text(node.value)})"
     template = operation_of(node).sql
-    if _compares_times(node) and any(len(x.value) > 10 for x in node.operands if x.op != "name"):
-        return _times_as_sql(node, operands, writer)
     if node.op in COMPARISONS and all(x.kind is None and x.op != "constant" for x in node.operands):
         return writer.compared(template, *operands)
     for i, operand in enumerate(node.operands):
@@ -322,15 +323,3 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
             operands[i] = writer.named(operands[i])
     special = {"inf": sql_number(math.inf, double), "nan": sql_number(math.nan, double)}
     return template.format(*operands, double=double, **special)
-
-
-def _times_as_sql(node: Node, operands: list[str], writer: SqlWriter) -> str:
-    """A column with a T after the date is text, since databases spell their times with a space."""
-    place = 0 if node.operands[0].op == "name" else 1
-    text = f"CAST({operands[place]} AS VARCHAR(40))"
-    time = writer.text(node.operands[1 - place].value.replace("T", " "))
-    spaced, as_is = (
-        operation_of(node).sql.format(*((time, column) if place else (column, time)))
-        for column in (f"REPLACE({text}, 'T', ' ')", operands[place])
-    )
-    return f"(CASE WHEN {text} LIKE '____-__-__T%' THEN {spaced} ELSE {as_is} END)"

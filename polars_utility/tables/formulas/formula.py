@@ -11,7 +11,7 @@ import polars as pl
 from polars_utility._engine.expressions import is_number
 from polars_utility.errors import BindingError, SpecificationError, UtilityError
 from polars_utility.labels import listed
-from polars_utility.tables.formulas import evaluation, tree
+from polars_utility.tables.formulas import evaluation, sql_types, tree
 from polars_utility.tables.formulas.operations import Kind
 from polars_utility.tables.formulas.tree import Node, Value
 
@@ -153,13 +153,10 @@ class Formula:
         types = known.collect_schema()
         if len(types) == len(self.names):
             known.select(self.expression(where)).collect_schema()
-        for node in tree.walk(self.root):
-            if name := evaluation.read_by_clock(node, types):
-                raise BindingError(
-                    f"{self.described(where)} A database would read {name!r} in the time zone of "
-                    "its session, not the column's own. Compare it with a time that has an offset, "
-                    "such as '2026-01-31 00:00:00+09:00', or store it without a time zone."
-                )
+        try:
+            sql_types.check_comparisons(self.root, types)
+        except BindingError as error:
+            raise error.within(self.described(where)) from None
 
     def sql(self, writer: evaluation.SqlWriter, where: str) -> str:
         try:
@@ -185,7 +182,7 @@ def _shortened(text: str) -> str:
 def _converted(item: Any, wanted: type | None) -> Value:
     """A row's value as the formula uses it. TypeError leaves the matter to Polars."""
     if isinstance(item, np.ndarray) and not item.ndim:
-        item = item.item()
+        item = item.tolist()  # A masked value gives None.
     if item is None:
         return None
     if type(item) is int or is_number(item):
