@@ -10,14 +10,14 @@ import click
 import polars as pl
 
 from polars_utility.cli import options
-from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column
+from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column, never_with_point_zero
 from polars_utility.cli.inputs.csv_files import MALFORMED
 from polars_utility.cli.inputs.files import STANDARD_STREAM, format_in_name
 from polars_utility.cli.inputs.source import Source, identity
 from polars_utility.cli.inputs.types import TYPES, converted, infer_types
 from polars_utility.cli.options import Given
 from polars_utility.errors import InvalidDataError, SpecificationError
-from polars_utility.io.delta import is_table
+from polars_utility.io.delta import is_table, partition_keys
 from polars_utility.io.sinks import Output, watched, with_progress, write_all
 from polars_utility.labels import listed
 from polars_utility.text import storage
@@ -143,6 +143,8 @@ class Job:
         format = options.output_format(given)
         read, types = self._passed_through(format or format_in_name(given["output"]))
         columns = read | {name: converted(read[name], name, t) for name, t in types.items()}
+        for name in self._untyped_keys(types):
+            columns[name] = never_with_point_zero(columns[name], name)
         result = pl.col(_RESULT)
         for index, name in enumerate(work.names):
             columns[name] = result.struct[index] if len(work.names) > 1 else result
@@ -175,6 +177,20 @@ class Job:
                 )
             )
             write_all(outputs, source.schema, self._check_rejects)
+
+    def _untyped_keys(self, types: Mapping[str, str]) -> list[str]:
+        """The partition keys that stay as CSV spelled them, and must match those of other runs."""
+        source, given = self.source, self.given
+        if source.format != "csv" or given["replace"] in ([], ["all"]):
+            return []
+        keys = given["partition_by"] or partition_keys(given["output"], given["storage_options"])
+        return [
+            name
+            for name in source.schema
+            if source.spellings.get(name, name) in keys
+            and name not in types
+            and self._cells.kinds.get(name) != "number"
+        ]
 
     def _check_rejects(self) -> None:
         """If most rows are invalid, the others are misread too, as scores in percent would be."""
@@ -215,7 +231,9 @@ class Job:
             )
         )
         for name in stated:
-            if source.schema[name] != pl.String:
+            # pandas gives a column with no values the type Null.
+            columns[name] = columns[name].cast(pl.String)
+            if source.schema[name] not in (pl.String, pl.Null):
                 raise SpecificationError(
                     f"--types is for columns of text, and {name!r} is {source.schema[name]}."
                 )

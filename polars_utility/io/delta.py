@@ -55,6 +55,18 @@ def is_table(path: storage.Location, storage_options: storage.StorageOptions) ->
     return False
 
 
+def partition_keys(path: str, storage_options: storage.StorageOptions) -> list[str]:
+    """The keys of the Delta table that is there, if there is one."""
+    if not is_table(path, storage_options):
+        return []
+    deltalake, remote = import_deltalake(), storage.is_url(path)
+    with storage.reported(f"Cannot read {storage.shown(path)}", path, storage_options):
+        options = storage.client_options(path, storage_options) if remote else None
+        uri = path if remote else storage.local_path(path)
+        table = deltalake.DeltaTable(uri, storage_options=options or None)
+        return list(table.metadata().partition_columns)
+
+
 def refuse_inside_table(path: Path) -> None:
     """A table reads only the files in its log, and its clean-up deletes the others."""
     if is_table(path, None):

@@ -15,7 +15,7 @@ from polars_utility.cli.options import Given
 from polars_utility.cli.printing import aligned
 from polars_utility.decisions.allocation import allocate
 from polars_utility.errors import SpecificationError
-from polars_utility.labels import Label, text
+from polars_utility.labels import Label, listed, text
 from polars_utility.policies import Policy
 from polars_utility.text import storage
 
@@ -88,9 +88,17 @@ def _decide(policy: Policy, source: Source, given: Given) -> None:
     names = [given["name"] or "decision", *explanation * given["explain"]]
     if names[0] in names[1:]:
         raise SpecificationError(f"--explain adds its own {names[0]!r}; pick another --name.")
+    explained = all(name in source.schema for name in [names[0], *explanation])
+    if explained and given["overwrite"] and not given["explain"]:
+        raise SpecificationError(
+            f"The input's {listed(explanation)} would still explain the old decisions. Pass "
+            "--explain to replace them too, or --name to keep the old decisions beside them."
+        )
     if given["capacity"] or given["budget"]:
         result, limits = _allocation(policy, source, given)
         kinds |= dict.fromkeys(limits, "number")
+        for name in source.resolve(given["over"], "--over"):
+            kinds.setdefault(name, "group")
     else:
         result = policy.explain() if given["explain"] else policy.decide()
     work = Work(

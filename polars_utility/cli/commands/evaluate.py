@@ -66,7 +66,7 @@ def command(**given: Any) -> None:
         other = decisions("against")
         figures[_COMPARISON] = compare(decision, table, other=other, **shared)
     keys = source.resolve(given["by"], "--by")
-    query = Cells(source, dict.fromkeys(keys, "text") | kinds).query
+    query = Cells(source, dict.fromkeys(keys, "group") | kinds).query
 
     if keys:
         groups = query.group_by(list(map(column, keys))).agg(**figures).collect()

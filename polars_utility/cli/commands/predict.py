@@ -69,7 +69,8 @@ def command(**given: Any) -> None:
     shared: dict[str, Any] = {
         name: amounts[name] for name in ("budget", "price") if amounts[name] is not None
     }
-    groups = list(map(column, source.resolve(given["over"], "--over"))) if given["over"] else []
+    keys = source.resolve(given["over"], "--over")
+    groups = list(map(column, keys))
 
     def predicted(**settings: Any) -> pl.Expr:
         result = predict(belief, loss, **allowed, **shared | settings)
@@ -88,7 +89,7 @@ def command(**given: Any) -> None:
             pl.lit(f"the {inputs} are invalid, or no prediction is best")
         )
 
-    kinds = dict.fromkeys(terms.columns, "number")
+    kinds = dict.fromkeys(keys, "group") | dict.fromkeys(terms.columns, "number")
     job = Job(source, Work([given["name"] or "prediction"], predicted(), problem, kinds), given)
     counts = Counter[str]()
     job.run(lambda made: counts.update(rows=len(made), nulls=made.null_count()))

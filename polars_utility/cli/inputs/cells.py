@@ -31,8 +31,8 @@ class NullTested:
 
 
 # How a column is read: as a "number", an "id" that keeps all its digits, a "flag" or "text"; as the
-# "int" or "bool" key of a group; as a key of these groups, which have names; as these labels; or,
-# with None, as its values show.
+# "int" or "bool" key of a group, or any "group" key; as a key of these groups, which have names; as
+# these labels; or, with None, as its values show.
 type Kind = str | KeyColumn | NullTested | Labels | None
 NUMERIC = ("number", "flag")
 
@@ -72,6 +72,8 @@ class Cells:
         self.kinds: dict[str, Kind] = {}
         for name, wanted in kinds.items():
             kind: Kind = wanted.kind if isinstance(wanted, NullTested) else wanted
+            if kind == "group" and source.format == "csv" and name in source.reading.types:
+                kind = "number" if source.reading.types[name] == "float" else "text"
             if source.schema[name] == pl.String and (source.format == "csv" or kind in NUMERIC):
                 self.kinds[name] = _kind_shown(source, name) if kind is None else kind
         numeric = [name for name, kind in self.kinds.items() if kind in NUMERIC]
@@ -101,7 +103,8 @@ class Cells:
                             values = _never_nearly_null(values, name, wanted.named)
                 changes += [values, column(name).alias(TEXT_OF + name)]
             queries.append(part.query.with_columns(changes))
-        self.query = joined(queries)
+        groups = [name for name, kind in self.kinds.items() if kind == "group"]
+        self.query = joined(queries).with_columns(map(_spelled_one_way, groups))
 
     def as_written(self, name: str) -> pl.Expr:
         return column(TEXT_OF + name if name in self.kinds else name)
@@ -157,6 +160,39 @@ def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
                     f"{groups.name!r}, but here it has {key}. Write the keys as in the fit. If "
                     f"that is a new group, pass --types {groups.name}=text."
                 )
+        return series[0]
+
+    return per_batch([texts], Step(run, pl.String()))
+
+
+def _spelled_one_way(name: str) -> pl.Expr:
+    """Raises for 1 beside 1.0. pandas writes the second in a file where some key is missing."""
+    spellings: dict[str, str] = {}
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        seen = series[0].unique()
+        for key in seen.filter(seen.str.contains(r"^-?[0-9]+(\.0)?$")):
+            if spellings.setdefault(whole := key.removesuffix(".0"), key) != key:
+                raise BindingError(
+                    f"The column {name!r} holds both {whole} and {whole}.0. Pass --types "
+                    f"{name}=float if they are one group, or --types {name}=text if they are two."
+                )
+        return series[0]
+
+    return per_batch([column(name)], Step(run, pl.String())).alias(name)
+
+
+def never_with_point_zero(texts: pl.Expr, name: str) -> pl.Expr:
+    """Raises for the partition key 1.0, which would not replace the 1 of another run."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        seen = series[0].unique()
+        if len(unclear := seen.filter(seen.str.contains(r"^-?[0-9]+\.0$"))):
+            raise BindingError(
+                f"The partition key {name!r} holds {unclear[0]}, which would not replace the rows "
+                f"under {unclear[0][:-2]}. pandas writes whole numbers so if one is missing; "
+                f'astype("Int64") prevents that. If the key is text, pass --types {name}=text.'
+            )
         return series[0]
 
     return per_batch([texts], Step(run, pl.String()))

@@ -23,12 +23,18 @@ def scan(files: Sequence[DataFile], reading: Reading) -> list[tuple[DataFile, pl
         schemas = list(pool.map(lambda f, s: _with_whole_times(f, s, reading), files, stored))
         ranges = list(pool.map(lambda file: _pandas_range(file, reading), files))
     keys, mixed = _key_types(files, schemas[0]), _of_mixed_width(schemas)
-    if not (mixed or any(ranges) or schemas != stored or _mix_zones(schemas)):
+    # Polars would put a folder's value in place of a column that the file holds.
+    shadows = any(key in schema for key in keys or () for schema in schemas)
+    if not (shadows or mixed or any(ranges) or schemas != stored or _mix_zones(schemas)):
         return [(files[0], scan_as_stored(files, reading, keys))]
     scanned = []
     for file, found, schema, ids in zip(files, stored, schemas, ranges, strict=True):
         stated = {} if schema == found else {"schema": schema}
-        query = scan_as_stored([file], reading, keys, **stated)
+        query = scan_as_stored([file], reading, **stated).with_columns(
+            _key_value(file.keys[key], dtype).alias(key)
+            for key, dtype in (keys or {}).items()
+            if key not in schema
+        )
         query = query.with_columns(_widened(name, schema[name]) for name in mixed if name in schema)
         scanned.append((file, _with_range(query, *ids) if ids else query))
     return scanned
@@ -137,6 +143,15 @@ def _key_type(values: list[str | None]) -> pl.DataType:
         if len(texts) and typed.cast(pl.String).equals(texts):
             return typed.dtype
     return pl.String()
+
+
+def _key_value(text: str | None, dtype: pl.DataType) -> pl.Expr:
+    value = pl.lit(text, pl.String)
+    if dtype == pl.Boolean:
+        return value == "true"
+    return (
+        value.str.strptime(dtype) if isinstance(dtype, pl.Date | pl.Datetime) else value.cast(dtype)
+    )
 
 
 def _pandas_range(file: DataFile, reading: Reading) -> tuple[str, range] | None:

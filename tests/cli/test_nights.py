@@ -1,0 +1,69 @@
+"""Files that differ from night to night, and runs that are repeated."""
+
+import datetime as dt
+
+import pandas as pd
+import polars as pl
+import pytest
+
+from tests.cli.support import decide, decisions, refusal, run, words, write
+
+
+@pytest.mark.parametrize("ending", ["parquet", "ipc"])
+def test_a_folder_does_not_change_a_column_that_the_file_holds(ending):
+    path = f"data/amount=0/day=2026-01-02/new=true/shop=7/code=007/a.{ending}"
+    write(path, "")
+    getattr(pl.DataFrame({"amount": [100], "p_bad": [0.5]}), f"write_{ending}")(path)
+    rows = decide(table="per_row.csv", source="data").rows()
+    assert rows == [(100, 0.5, dt.date(2026, 1, 2), True, 7, "007", "flag")]
+
+
+def test_a_group_spelled_in_two_ways_needs_a_type():
+    write("data/a.csv", "shop,p_bad,decision,y\n1,0.5,flag,ok\n")
+    write("data/b.csv", "shop,p_bad,decision,y\n1.0,0.6,flag,bad\n")
+    limit = "--capacity flag=1 --over shop --overwrite"
+    evaluate = "evaluate data --cost costs.csv --actual y --by shop"
+    predict = (
+        "predict data --forecast normal:mean=10,sd=1 --loss squared --budget 4 --over shop "
+        "--step 1 --lower 0 -o out.csv"
+    )
+    for line in f"decide data --cost costs.csv {limit} -o out.csv", evaluate, predict:
+        assert "--types shop=float" in refusal(line)
+    assert decisions(f"{limit} --types shop=float", source="data") == ["pass", "flag"]
+    assert decisions(f"{limit} --types shop=text", source="data") == ["flag", "flag"]
+    assert [row[1:3] for row in words(run(f"{evaluate} --types shop=float"))[1:]] == [["2", "-0.5"]]
+    run(f"{predict} --types shop=float")
+    assert pl.read_csv("out.csv")["prediction"].sum() == 4
+
+
+@pytest.mark.parametrize("keys", ["", "--partition-by day"])
+def test_a_rerun_does_not_store_a_day_under_a_second_spelling(keys):
+    line = "decide in.csv --cost costs.csv -o table --replace partitions"
+    write("in.csv", "day,p_bad\n1,0.05\n")
+    run(f"{line} --format delta --partition-by day")
+    rows = pd.DataFrame({"day": [1, None], "p_bad": [0.5, 0.05]})
+    rows.to_csv("in.csv", index=False)
+    assert "Int64" in refusal(f"{line} {keys}")
+    rows.astype({"day": "Int64"}).to_csv("in.csv", index=False)
+    run(f"{line} {keys}")
+    assert pl.read_delta("table").drop_nulls().rows() == [("1", 0.5, "flag")]
+    rows.to_csv("in.csv", index=False)
+    run(f"{line} {keys} --types day=text")
+    assert set(pl.read_delta("table")["day"]) == {"1", "1.0", None}
+
+
+def test_new_decisions_do_not_keep_the_old_explanation():
+    write("in.csv", "p_bad\n0.5\n")
+    run("decide in.csv --cost costs.csv --explain -o old.parquet")
+    write("dear.csv", "outcome,pass,flag\nok,0,5\nbad,1,0\n")
+    assert "--explain" in refusal("decide old.parquet --cost dear.csv --overwrite -o new.parquet")
+    new = decide("--overwrite --explain", table="dear.csv", source="old.parquet")
+    assert new.select("decision", "runner_up", "margin").row(0) == ("pass", "flag", 2)
+    both = decide("--name new", table="dear.csv", source="old.parquet")
+    assert both.select("decision", "new").row(0) == ("flag", "pass")
+
+
+def test_a_column_with_no_values_can_be_given_a_type():
+    pd.DataFrame({"p_bad": [0.5], "note": [None], "n": [None]}).to_parquet("in.parquet")
+    run("decide in.parquet --cost costs.csv -o table --format delta --types note=text,n=int")
+    assert pl.read_delta("table").dtypes == [pl.Float64, pl.String, pl.Int64, pl.String]
