@@ -19,7 +19,8 @@ from polars_utility.errors import Advice, BindingError, InvalidDataError, Specif
 from polars_utility.evaluation import evaluate
 from polars_utility.labels import as_labels, listed
 from polars_utility.models.features import as_in_training
-from polars_utility.models.wrappers import is_a, parts, scikit_learn_reads_polars
+from polars_utility.models.recoding import check_recoding
+from polars_utility.models.wrappers import gives_margins, is_a, parts, scikit_learn_reads_polars
 from polars_utility.tables.table import Table, TableLike, Utility, as_table
 
 __all__ = ["UtilityClassifier", "scorer"]
@@ -71,7 +72,8 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
             This classifier, fitted.
 
         Raises:
-            SpecificationError: The estimator has no `predict_proba`.
+            SpecificationError: The estimator has no `predict_proba`, or a setting would change its
+                meaning when XGBoost gets codes in place of the labels.
             BindingError: A class is not one of the table's outcomes, or `X` lacks a column.
                 For classes 0, 1, ... it is `predict` that raises, since `cross_val_predict` puts
                 such codes in place of the labels when it asks for probabilities.
@@ -91,6 +93,11 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
             raise SpecificationError(
                 f"This {type(fitted).__name__} has no predict_proba. "
                 "Wrap it in scikit-learn's CalibratedClassifierCV."
+            )
+        if gives_margins(fitted):
+            raise SpecificationError(
+                "The objective 'binary:logitraw' gives margins, not probabilities. "
+                "Use 'binary:logistic'."
             )
         labels = as_labels(classes, "estimator's classes")
         table = Utility.identity(labels) if table is None else table
@@ -223,14 +230,7 @@ def _fit(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, A
         fitted = estimator.fit(X, y, **params)
         return fitted, np.asarray(getattr(fitted, "classes_", []))
     encoder = LabelEncoder().fit(y)
-    if encoder.classes_.dtype.kind in "OU" and not np.isin(encoder.classes_, ("0", "1")).all():
-        for part in inside:
-            if getattr(part, "scale_pos_weight", None) not in (None, 1):
-                raise SpecificationError(
-                    f"scale_pos_weight does not say which of {listed(encoder.classes_.tolist())} "
-                    "is positive. Leave it out, since the table weighs the mistakes; or pass "
-                    "sample_weight to fit."
-                )
+    check_recoding(estimator, encoder.classes_.tolist())
     watched = {
         name: [(features, encoder.transform(labels)) for features, labels in pairs]
         for name, pairs in params.items()

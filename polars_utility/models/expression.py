@@ -13,7 +13,7 @@ from polars_utility.errors import Advice, BindingError, SpecificationError
 from polars_utility.labels import Labels, as_labels, listed, text
 from polars_utility.models.boosters import as_booster, several_targets
 from polars_utility.models.features import Features, Library, Training
-from polars_utility.models.wrappers import scores_pairs
+from polars_utility.models.wrappers import gives_margins, scores_pairs
 from polars_utility.probabilities.binding import stated
 
 Method = Literal["predict_proba", "predict_log_proba", "decision_function"]
@@ -90,6 +90,11 @@ def _interface(model: Any, method: Method) -> tuple[Labels, Callable[[Any], Any]
     if booster:
         offered = list(_NAMES) if booster.gives_probabilities else ["decision_function"]
         name += f" with the objective {booster.objective!r}"
+    elif gives_margins(model):
+        raise SpecificationError(
+            f"This {name} ends in the objective 'binary:logitraw', which gives margins, not "
+            "probabilities. Use 'binary:logistic'."
+        )
     else:
         offered = [other for other in _NAMES if hasattr(model, other)]
     if method not in offered:

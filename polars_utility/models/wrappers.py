@@ -66,3 +66,14 @@ def scores_pairs(model: Any) -> bool:
     names = "best_estimator_", "final_estimator_", "estimator_"
     inner = [getattr(model, name) for name in names if hasattr(model, name)]
     return any(map(scores_pairs, [*steps(model)[-1:], *inner]))
+
+
+def gives_margins(model: Any) -> bool:
+    """Whether `predict_proba` holds XGBoost's raw margins, which may pass for probabilities."""
+    if is_a(model, "XGBClassifier"):
+        return bool(model.objective == "binary:logitraw")
+    if is_a(model, "FrozenEstimator"):
+        return gives_margins(model.estimator)
+    if hasattr(model, "best_estimator_"):
+        return gives_margins(model.best_estimator_)
+    return any(map(gives_margins, steps(model)[-1:]))

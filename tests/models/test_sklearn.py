@@ -215,3 +215,64 @@ def test_no_text_label_is_taken_for_the_positive_class():
         UtilityClassifier(model, COSTS).fit(PANDAS, Y)
     wrapped = UtilityClassifier(model).fit(PANDAS, BAD)
     assert (wrapped.predict_proba(PANDAS) == model.fit(PANDAS, BAD).predict_proba(PANDAS)).all()
+
+
+def small_xgboost(**settings):
+    return xgboost.XGBClassifier(n_estimators=3, n_jobs=1, **settings)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        small_xgboost(monotone_constraints={"x": 1}),
+        small_xgboost(base_score=0.1),
+        small_xgboost(eval_metric=["logloss", "aucpr"]),
+        GridSearchCV(small_xgboost(), {"scale_pos_weight": [1, 5]}, cv=2),
+        GridSearchCV(
+            make_pipeline(small_xgboost()), [{"xgbclassifier__scale_pos_weight": [5]}], cv=2
+        ),
+    ],
+)
+def test_a_setting_for_the_positive_class_needs_booleans(model):
+    with pytest.raises(pu.SpecificationError, match="fit on Booleans"):
+        UtilityClassifier(model, COSTS).fit(PANDAS, Y)
+    costs = pu.Cost({False: {"pass": 0, "flag": 1}, True: {"pass": 9, "flag": 0}})
+    decided = UtilityClassifier(model, costs).fit(PANDAS, BAD).predict(PANDAS)
+    p = sklearn.clone(model).fit(PANDAS, BAD).predict_proba(PANDAS)[:, 1]
+    assert ((decided == "flag") == (p > 0.1)).all()
+
+
+@pytest.mark.parametrize(
+    ("scoring", "y", "measure"),
+    [
+        ("recall", 2 - BAD, lambda y, said: (said[y == 1] == 1).mean()),
+        (
+            scorer(pu.Cost.from_matrix([[0, 1, 9], [1, 0, 1], [9, 1, 0]])),
+            2 * BAD,
+            lambda y, said: -9 * (y != said).mean(),
+        ),
+    ],
+)
+def test_a_scorer_is_never_given_codes_for_labels(scoring, y, measure):
+    rows = [(np.arange(300), np.arange(300))]
+    inside = GridSearchCV(small_xgboost(), {"max_depth": [2]}, scoring=scoring, cv=rows)
+    with pytest.raises(pu.SpecificationError, match="search around"):
+        UtilityClassifier(inside).fit(PANDAS, y)
+    grid = {"estimator__max_depth": [2]}
+    around = GridSearchCV(UtilityClassifier(small_xgboost()), grid, scoring=scoring, cv=rows)
+    assert around.fit(PANDAS, y).best_score_ == pytest.approx(measure(y, around.predict(PANDAS)))
+
+
+def test_a_search_that_treats_the_classes_alike_may_be_inside():
+    search = GridSearchCV(small_xgboost(), {"max_depth": [2]}, scoring="neg_log_loss", cv=2)
+    p = UtilityClassifier(search, COSTS).fit(PANDAS, Y).predict_proba(PANDAS)[:, 0]
+    assert p == pytest.approx(search.fit(PANDAS, BAD).predict_proba(PANDAS)[:, 1], abs=1e-5)
+
+
+def test_margins_are_no_probabilities():
+    raw = make_pipeline(small_xgboost(objective="binary:logitraw")).fit(PANDAS, BAD)
+    for model in raw, raw[-1], FrozenEstimator(raw):
+        with pytest.raises(pu.SpecificationError, match="margins"):
+            UtilityClassifier(model).fit(PANDAS, BAD)
+    with pytest.raises(pu.SpecificationError, match="margins"):
+        pu.from_model(raw, pl.all())
