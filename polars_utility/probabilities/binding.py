@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_utility._engine.batch import Batch, Source, arranged
+from polars_utility._engine.expressions import named as renamed
 from polars_utility._engine.expressions import takes_any_column
 from polars_utility.errors import Advice, BindingError, SpecificationError
 from polars_utility.labels import (
@@ -26,7 +27,7 @@ from polars_utility.labels import (
     text,
 )
 from polars_utility.probabilities.layout import Bound, Layout
-from polars_utility.probabilities.names import says_another_class, says_no_score
+from polars_utility.probabilities.names import as_probability, says_another_class, says_no_score
 
 type Outcomes = Label | Iterable[Any] | None
 
@@ -76,7 +77,13 @@ def stated(outcomes: Outcomes) -> Labels | None:
 def is_numbered(labels: Labels) -> bool:
     """Whether the labels are 0, 1, ... in any order, so that they can name the slots of a List."""
     flags = any(isinstance(label, bool) for label in labels)
-    return not flags and Lookup(labels).permutation(range(len(labels))) is not None
+    counted = Lookup(labels).permutation(range(len(labels))) is not None
+    return counted and not flags and not _sort_otherwise(labels)
+
+
+def _sort_otherwise(labels: Labels) -> bool:
+    """Whether a model may hold these numbers in another order: as text, '10' comes before '2'."""
+    return len(labels) > 10 and all(isinstance(label, str) for label in labels)
 
 
 def bind(layout: Layout, labels: Labels, given: Labels | None) -> Binding:
@@ -110,6 +117,12 @@ def bind(layout: Layout, labels: Labels, given: Labels | None) -> Binding:
             )
     elif layout.names is None:
         order = Lookup(labels).permutation(range(len(labels))) if is_numbered(labels) else None
+    elif by_name and layout.named_by_position and _sort_otherwise(labels):
+        raise BindingError(
+            f"{mismatch}, whose numbers may be positions. A model that was fitted on text puts "
+            "'10' before '2'.",
+            Advice("rename_columns", "Name each column p_ and its class, as in classes_."),
+        )
     else:
         order = by_name
     if order is None:
@@ -191,6 +204,23 @@ def bind_without_table(layout: Layout, given: Labels | None) -> Binding:
         labels = from_names(layout.names) if layout.names else tuple(range(layout.width))
         return Binding(layout, labels, range(layout.width))
     return bind(layout, given, given)
+
+
+def revealing[C](columns: C) -> C | pl.Expr:
+    """The same input, under a name that shows it if a formula reads the probability of 0.
+
+    Polars names a formula after its first term, so `0.5 * pl.col("p_0")` would pass for that of 1.
+    """
+    if not isinstance(columns, pl.Expr) or not columns.meta.eq(columns.meta.undo_aliases()):
+        return columns
+    roots, flags = columns.meta.root_names(), (0, 1)
+    zeros = [root for root in roots if named_by(root, flags) == 0]
+    if not zeros or columns.meta.has_multiple_outputs():
+        return columns
+    name = columns.meta.output_name(raise_if_undetermined=False)
+    if name not in ("literal", *roots) or named_by(name, flags) is not None:
+        return columns
+    return renamed(columns, f"{name} with {as_probability(zeros[0])}")
 
 
 def lone_outcome(name: str, labels: Labels, given: Labels | None, option: str = "outcomes") -> int:

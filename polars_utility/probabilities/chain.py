@@ -18,7 +18,7 @@ from polars_utility._engine.batch import Batch
 from polars_utility._engine.expressions import Columns, Extras, gathered, planned
 from polars_utility._engine.stages import Feed, Stage
 from polars_utility.errors import Advice, BindingError
-from polars_utility.probabilities.binding import Binding
+from polars_utility.probabilities.binding import Binding, revealing
 from polars_utility.probabilities.layout import Bound, Layout
 
 RAW_LOGITS = Advice("raw_logits", "Give it the logits themselves, with no from_logits before it.")
@@ -109,7 +109,7 @@ def chain_of(columns: Columns, strict: bool) -> Chain:
     """The chain to extend. One pass has one way with invalid rows, so `strict` must agree."""
     origin = _origin(columns)
     if origin is None:
-        return Chain(gathered(columns))
+        return Chain(gathered(revealing(columns)))
     if origin.strict == strict:
         return origin.chain
     return Chain(gathered(origin.result()), earlier=origin.chain)

@@ -43,6 +43,8 @@ class Layout:
     shape: Shape
     names: list[str] | None
     width: int | None
+    # Whether the names are those that pandas and Polars give to the columns of a bare matrix.
+    named_by_position = False
     # For a transform's result: the binding that it went by.
     bound: Bound | None = None
 
@@ -69,6 +71,11 @@ class Layout:
             else:
                 self.shape = "single"
             self.names, self.width = [field.name for field in fields], len(fields)
+            # A Struct of bare numbers is also what `from_model` gives, with labels for names.
+            stems = ["column_", "field_", *([""] if self.shape == "columns" else [])]
+            self.named_by_position = any(
+                all(name == f"{stem}{i}" for i, name in enumerate(self.names)) for stem in stems
+            )
             self._dtypes = [field.dtype for field in fields]
             for field in fields:
                 require_numeric(field.dtype, f"Column {field.name!r}")

@@ -5,6 +5,8 @@ import re
 _WORD = re.compile(r"[0-9]+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LOGIT = re.compile(r"(?:(?<![A-Za-z])(?i:l)|(?<=[a-z])L)(?i:ogits?|og[_ .-]?odds)(?![a-z])")
 _LOG_PROBABILITY = re.compile(r"(?i)(?<![a-z])log[_ .-]?(?:prob[a-z]*|p)(?![a-z])")
+# DuckDB counts a list's slots from 1, and names the column after the call that picked one.
+_SLOT_ONE = re.compile(r"(?:\[1\]|, 1\))$")
 _PROBABILITY = {"p", "pr", "prob", "probs", "proba", "probability", "probabilities"}
 _NEGATIONS = {"0", "zero", "false", "no", "non", "not", "neg", "negative"}
 _OF_THE_WINNER = {
@@ -56,4 +58,5 @@ def says_another_class(name: str) -> bool:
     words = _words(name)
     of_prediction = words & _PREDICTED and words & {"score", "label", "class"}
     negated = words & _NEGATIONS or any(word.startswith("non") for word in words)
+    negated = negated or bool(_SLOT_ONE.search(name))
     return bool(negated or of_prediction or words & (_OF_THE_WINNER | _UNSCALED))

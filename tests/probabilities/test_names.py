@@ -228,3 +228,35 @@ def test_a_lone_label_with_its_score_points_to_from_labels():
         frame.select(pu.decide("top", table))
     chances = pu.from_labels("top", outcomes=table.outcomes)
     assert frame.select(pu.decide(chances, table)).item() == "cat"
+
+
+def test_numbers_as_text_do_not_name_positions():
+    classes = sorted(map(str, range(12)))
+    table = pu.Cost.zero_one([str(k) for k in range(12)])
+    row = [float(label == "10") for label in classes]
+    slots = pl.DataFrame({"p": [row]})
+    assert "list_outcomes" in remedies(slots, pu.decide("p", table))
+    assert values(slots, pu.decide("p", table, outcomes=classes)) == ["10"]
+    for stem in "", "column_":
+        wide = pl.DataFrame({f"{stem}{i}": [p] for i, p in enumerate(row)})
+        assert "rename_columns" in remedies(wide, pu.decide(pl.all(), table))
+        wide.columns = [f"p_{label}" for label in classes]
+        assert values(wide, pu.decide(pl.all(), table)) == ["10"]
+
+
+@pytest.mark.parametrize("pick", ["p[1]", "list_extract(p, 1)"])
+def test_the_first_slot_as_duckdb_names_it(pick):
+    frame = pl.DataFrame({pick: [0.99, 0.05]})
+    assert "name_outcome" in remedies(frame, pu.decide(pick, FLAGS))
+    assert values(frame, pu.decide(pick, FLAGS, outcomes=0)) == [0, 1]
+
+
+@pytest.mark.parametrize("weight", [0.5, pl.col("w")])
+def test_a_formula_that_hides_the_name_of_its_outcome(weight):
+    frame = pl.DataFrame({"p_0": [0.99, 0.05], "p_0_right": [0.97, 0.03], "w": 0.5, "y": [0, 1]})
+    blend = weight * pl.col("p_0") + weight * pl.col("p_0_right")
+    assert "name_outcome" in remedies(frame, pu.decide(blend, FLAGS))
+    assert values(frame, pu.decide(blend, FLAGS, outcomes=0)) == [0, 1]
+    assert values(frame, pu.decide((1 - blend).alias("p"), FLAGS)) == [0, 1]
+    with pytest.raises(pu.BindingError, match="probability of 0 or of 1"):
+        pu.threshold_curve(frame, FLAGS, probability=blend, actual="y")
