@@ -10,6 +10,7 @@ from polars_utility.errors import InvalidDataError, SpecificationError
 from polars_utility.evaluation import compare
 from polars_utility.evaluation.frames import Frame, Keys, as_query, key_names, require_distinct
 from polars_utility.fitting.calibrations import Method, fit_rows, require_method
+from polars_utility.fitting.luck import gap_variance
 from polars_utility.fitting.rows import read_log_scores, read_probabilities, read_rows, shuffled
 from polars_utility.labels import Label, index_of, text
 from polars_utility.policy.targets import as_share
@@ -143,6 +144,7 @@ def calibration_loss(
     Returns:
         The keys, then `n`, the `mean_utility` of deciding on the scores as they are, the
         `calibrated_utility`, the `difference` that calibration makes, and its `standard_error`.
+        With up to 12 outcomes, that is at least what the stated probabilities imply.
 
     Raises:
         BindingError: If the columns or the actual labels do not match the table.
@@ -182,15 +184,24 @@ def calibration_loss(
         decisions = frame.select(decide(scores, table, outcomes=outcomes, strict=strict))
         better = pl.when(pl.Series(folds == fold)).then(decisions.to_series()).otherwise(better)
     # These names are longer than any of the frame's own.
-    own = [name + "_" * max(map(len, frame.columns)) for name in ("calibrated", "stated")]
-    decided = frame.with_columns(better.alias(own[0]), as_stated.alias(own[1]))
+    own = [name + "_" * max(map(len, frame.columns)) for name in ("calibrated", "stated", "v", "w")]
+    counted = np.zeros(frame.height)
+    counted[rows.kept] = 1.0 if rows.weights is None else rows.weights
+    first, second, variance, weight = map(pl.col, own)
+    decided = frame.with_columns(better.alias(own[0]), as_stated.alias(own[1])).with_columns(
+        gap_variance(first, second, table, raw, outcomes, strict).alias(own[2]),
+        (pl.lit(pl.Series(counted)) * second.is_not_null()).alias(own[3]),
+    )
+    luck = ((weight**2 * variance).sum().sqrt() / weight.sum()).fill_nan(0).alias(own[2])
     result = compare(own[0], table, other=own[1], actual=actual, weights=weights, abstain_as=None)
-    summary = decided.group_by(keys).agg(result).sort(keys) if keys else decided.select(result)
+    both = result, luck
+    summary = decided.group_by(keys).agg(both).sort(keys) if keys else decided.select(both)
     field = pl.col("comparison").struct.field
     return summary.select(
         *keys,
         field("n"),
         field("other_utility").alias("mean_utility"),
         field("mean_utility").alias("calibrated_utility"),
-        field("difference", "standard_error"),
+        field("difference"),
+        field("standard_error").clip(variance),
     )

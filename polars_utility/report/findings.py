@@ -11,6 +11,7 @@ from polars_utility._engine.label_codes import LabelCoder
 from polars_utility.decisions.explain import expected
 from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.evaluation import evaluate, realized
+from polars_utility.fitting.luck import gap_variance
 from polars_utility.labels import Label, Labels, as_label, listed
 from polars_utility.policies import Policy
 from polars_utility.policy.plan import Probabilities
@@ -60,13 +61,11 @@ def difference(fields: dict[str, Any] | None) -> Difference | None:
     return Difference(**fields) if fields and fields["n"] else None
 
 
-def _paired(first: str, second: str, variance: str | None = None) -> pl.Expr:
+def _paired(first: str, second: str, variance: str) -> pl.Expr:
     """`variance` is what the model expects of each row. A sample with no rare event hides it."""
     a, b = pl.col(first), pl.col(second)
     both = a.is_not_null() & b.is_not_null()
-    spread = (a - b).std()
-    if variance:
-        spread = spread.clip(pl.when(both).then(variance).mean().sqrt())
+    spread = (a - b).std().clip(pl.when(both).then(variance).mean().sqrt())
     return pl.struct(
         n=both.cast(pl.Int64).sum(),
         first=pl.when(both).then(a).mean(),
@@ -276,18 +275,24 @@ class Findings:
             self.column(values).arr.get(self.column(name), null_on_oob=True)
             for values, name in (("worth", "action"), ("worth", "other"), ("squares", "action"))
         )
+        luck = pl.lit(0.0)
+        if self.judged:
+            first, second = self.column("action"), self.column("other")
+            stated = self.policy.probabilities(), self.outcomes, self.policy.strict
+            luck = gap_variance(first, second, self._numbered, *stated)
         rows = self._select(
             "utility",
             "decision",
             "outcome",
             promised=promised,
             variance=(-square - promised**2).clip(0),
+            luck=luck,
             undecided=self.column("worth").arr.first().is_null(),
             other=self._realized("other") if self.judged else promised_other,
             keys=pl.struct(self.keys) if self.keys else pl.lit(None),
         )
         scores = {
-            "gain": _paired("utility" if self.judged else "promised", "other"),
+            "gain": _paired("utility" if self.judged else "promised", "other", "luck"),
             "kept": _paired("utility", "promised", "variance"),
         }
         queries = [rows.select(**scores, undecided=pl.col("undecided").cast(pl.Int64).sum())]

@@ -54,7 +54,8 @@ def rule(found: Findings) -> Html:
     if policy.temperature not in (None, 1):
         steps.append(f"Divide them by a temperature of {policy.temperature:g}.")
     if fitted := policy.calibration:
-        steps.append(f"Calibrate them, by a fit on {counted(fitted.rows)} ({fitted.method}).")
+        each = f" for each {_names(fitted.by)}" if fitted.by else ""
+        steps.append(f"Calibrate them{each}, by a fit on {counted(fitted.rows)} ({fitted.method}).")
     if policy.target_priors:
         steps.append(f"Adjust them to these base rates: {_shares(policy.target_priors)}.")
     if policy.table is None:

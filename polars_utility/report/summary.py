@@ -190,12 +190,15 @@ def cautions(
         items.append(
             f"Calibrating the probabilities would gain {amount(calibrated.loss.mean)} per row."
         )
+    best = "the best ones"
+    if found.policy.promise and found.policy.promise.prices:
+        best += ", counting the promise at its price"
     for guess in guesses:
         if guess.result is not None and found.gain and found.gain.mean > 0:
             worst = max(guess.result["regret"].fill_null(0))
             if worst > _NOTABLE * found.gain.mean:
                 items.append(
                     f"The decisions lean on {quoted(guess.name)}. If it is off by a factor of two, "
-                    f"they fall up to {amount(worst)} per row short of the best ones."
+                    f"they fall up to {amount(worst)} per row short of {best}."
                 )
     return items
