@@ -19,7 +19,14 @@ from polars_utility.errors import (
 )
 from polars_utility.evaluation.frames import Frame, Keys, as_query, checked_weights, key_names
 from polars_utility.labels import Labels, as_label, bind_names
-from polars_utility.probabilities.binding import Binding, Outcomes, bind, bind_without_table, stated
+from polars_utility.probabilities.binding import (
+    Binding,
+    Outcomes,
+    bind,
+    bind_without_table,
+    revealing,
+    stated,
+)
 from polars_utility.probabilities.calibration import LARGEST, Calibration
 from polars_utility.probabilities.calibration_step import kind_of
 from polars_utility.probabilities.chain import checking, trusted
@@ -93,7 +100,7 @@ def read_rows(
     by: Keys = (),
 ) -> Labelled:
     """`labels` are a table's outcomes, if any. Rows with a null or no weight are left out."""
-    probabilities = trusted(probabilities)
+    probabilities = revealing(trusted(probabilities))
     columns = [gathered(probabilities).alias("scores"), single(actual, "actual").alias("actual")]
     if weights is not None:
         columns.append(checked_weights(weights).alias("weight"))

@@ -260,3 +260,6 @@ def test_a_formula_that_hides_the_name_of_its_outcome(weight):
     assert values(frame, pu.decide((1 - blend).alias("p"), FLAGS)) == [0, 1]
     with pytest.raises(pu.BindingError, match="probability of 0 or of 1"):
         pu.threshold_curve(frame, FLAGS, probability=blend, actual="y")
+    with pytest.raises(pu.BindingError, match="probability of 0 or of 1"):
+        pu.fit_calibration(frame, probabilities=blend, actual="y")
+    assert "name_outcome" in remedies(frame, pu.estimate_priors(blend, {0: 0.5, 1: 0.5}))
