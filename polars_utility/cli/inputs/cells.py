@@ -1,6 +1,6 @@
 """Numbers and labels from the text columns of a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -146,13 +146,22 @@ def _typed_keys(name: str, is_bool: bool) -> pl.Expr:
     return per_batch([_labels(name, ())], Step(run, dtype))
 
 
+def _checked(texts: pl.Expr, check: Callable[[pl.Series], None]) -> pl.Expr:
+    """The same texts, once `check` has seen the distinct values of each batch."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        check(series[0].unique())
+        return series[0]
+
+    return per_batch([texts], Step(run, pl.String()))
+
+
 def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
     """Raises for a number that may be the code of a group which has a name."""
     if any(text(key).isdigit() for key in groups.keys):
         return texts
 
-    def run(series: Sequence[pl.Series]) -> pl.Series:
-        seen = series[0].unique()
+    def check(seen: pl.Series) -> None:
         for key in seen.filter(seen.str.contains(r"^[0-9]+(\.0)?$")).sort():
             if not groups.find(key):
                 raise BindingError(
@@ -160,58 +169,51 @@ def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
                     f"{groups.name!r}, but here it has {key}. Write the keys as in the fit. If "
                     f"that is a new group, pass --types {groups.name}=text."
                 )
-        return series[0]
 
-    return per_batch([texts], Step(run, pl.String()))
+    return _checked(texts, check)
 
 
 def _spelled_one_way(name: str) -> pl.Expr:
     """Raises for 1 beside 1.0. pandas writes the second in a file where some key is missing."""
     spellings: dict[str, str] = {}
 
-    def run(series: Sequence[pl.Series]) -> pl.Series:
-        seen = series[0].unique()
+    def check(seen: pl.Series) -> None:
         for key in seen.filter(seen.str.contains(r"^-?[0-9]+(\.0)?$")):
             if spellings.setdefault(whole := key.removesuffix(".0"), key) != key:
                 raise BindingError(
                     f"The column {name!r} holds both {whole} and {whole}.0. Pass --types "
                     f"{name}=float if they are one group, or --types {name}=text if they are two."
                 )
-        return series[0]
 
-    return per_batch([column(name)], Step(run, pl.String())).alias(name)
+    return _checked(column(name), check).alias(name)
 
 
 def never_with_point_zero(texts: pl.Expr, name: str) -> pl.Expr:
     """Raises for the partition key 1.0, which would not replace the 1 of another run."""
 
-    def run(series: Sequence[pl.Series]) -> pl.Series:
-        seen = series[0].unique()
+    def check(seen: pl.Series) -> None:
         if len(unclear := seen.filter(seen.str.contains(r"^-?[0-9]+\.0$"))):
             raise BindingError(
                 f"The partition key {name!r} holds {unclear[0]}, which would not replace the rows "
                 f"under {unclear[0][:-2]}. pandas writes whole numbers so if one is missing; "
                 f'astype("Int64") prevents that. If the key is text, pass --types {name}=text.'
             )
-        return series[0]
 
-    return per_batch([texts], Step(run, pl.String()))
+    return _checked(texts, check)
 
 
 def _never_nearly_null(texts: pl.Expr, name: str, named: frozenset[str]) -> pl.Expr:
     """Raises for text such as NA, which is a null from R and also the code of a region."""
 
-    def run(series: Sequence[pl.Series]) -> pl.Series:
-        seen = series[0].unique()
+    def check(seen: pl.Series) -> None:
         if unclear := sorted({*seen.filter(seen.str.to_lowercase().is_in(MISSING))} - named):
             raise BindingError(
                 f"A formula asks whether {name!r} is null, and it holds {unclear[0]!r}. If that is "
                 f"a missing value, write NULLIF({name}, '{unclear[0]}') in the formula. If it is "
                 f"text like any other, pass --types {name}=text."
             )
-        return series[0]
 
-    return per_batch([texts], Step(run, pl.String()))
+    return _checked(texts, check)
 
 
 def _kind_shown(source: Source, name: str) -> Kind:
