@@ -8,7 +8,6 @@ import polars as pl
 from polars_utility._engine.lanes import Array
 from polars_utility.evaluation.aggregation import Held
 from polars_utility.evaluation.inputs import CODE, DecisionColumn, Inputs, NumberColumns, Rows
-from polars_utility.evaluation.logged import LoggedPayouts
 from polars_utility.evaluation.payouts import Payouts
 from polars_utility.evaluation.sums import ROWS, WU, Adds, Ledger, Terms, Totals, W, ratio
 
@@ -86,14 +85,14 @@ class PolicyDifference(Difference):
         policies: Sequence[DecisionColumn], payouts: Payouts,
     ) -> None:  # fmt: skip
         super().__init__(names, numbers)
-        self.payouts, self.logged = payouts, payouts if isinstance(payouts, LoggedPayouts) else None
+        self.payouts, self.overlap = payouts, payouts.overlap
         labels = dict(zip(names, policies, strict=True))
         self._priced = [payouts.codes_for(*pair) for pair in labels.items()]
         self.inputs = Inputs({**labels, **payouts.labels}, {**payouts.numbers, **numbers})
         self.ledger = Ledger(1, self.ledger.tallies | payouts.gaps() | {"abstained": (1, Adds.ONE)})
         self.dtype = pl.Struct({**self.dtype.to_schema(), "n_abstained": pl.Int64})
-        if self.logged:
-            self.ledger = Ledger(1, self.ledger.tallies | self.logged.overlap(self._priced))
+        if self.overlap:
+            self.ledger = Ledger(1, self.ledger.tallies | self.overlap.tallies(self._priced))
             self.dtype = pl.Struct({**self.dtype.to_schema(), "effective_n": pl.Float64})
 
     def terms(self, rows: Rows) -> Terms:
@@ -105,16 +104,16 @@ class PolicyDifference(Difference):
         terms = self._terms(first, second, missing, missing | ~answered)
         terms.tallies["abstained"] = (missing | answered).astype(CODE), None
         terms.tallies.update(self.payouts.gap_terms(rows))
-        if self.logged:
-            terms.tallies.update(self.logged.overlap_terms(self._priced, rows, terms.strata))
+        if self.overlap:
+            terms.tallies.update(self.overlap.terms(self._priced, rows, terms.strata))
         return terms
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
         self.payouts.check_gaps(totals)
         scores = super().scores(totals, held) | {"n_abstained": totals.tallies["abstained"][0]}
-        if self.logged:
+        if self.overlap:
             alike = np.asarray(scores["alike"])
-            sizes = [self.logged.effective_n(name, totals, alike) for name in self._priced]
+            sizes = [self.overlap.effective_n(name, totals, alike) for name in self._priced]
             scores["effective_n"] = np.minimum(*sizes)
         return scores
 

@@ -12,6 +12,7 @@ from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import Advice, InvalidDataError
 from polars_utility.evaluation.inputs import CODE, DecisionColumn, LabelColumn, NumberColumns, Rows
+from polars_utility.evaluation.overlap import Overlap
 from polars_utility.evaluation.sums import Adds, Totals
 from polars_utility.labels import Labels, Lookup
 from polars_utility.tables.table import Table
@@ -53,6 +54,9 @@ class Priced(NamedTuple):
 
 class Payouts:
     """The outcome is taken to be the same under every action."""
+
+    # For logged data, the checks that the log covers a policy.
+    overlap: Overlap | None = None
 
     def __init__(self, table: Table, outcome: LabelColumn | None = None) -> None:
         self.table, extras = table, table.utilities.extras

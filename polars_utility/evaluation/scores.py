@@ -18,7 +18,6 @@ from polars_utility.evaluation.inputs import (
     NumberColumns,
     Rows,
 )
-from polars_utility.evaluation.logged import LoggedPayouts
 from polars_utility.evaluation.payouts import Payouts, right_actions
 from polars_utility.evaluation.sums import ROWS, WU, Adds, Ledger, Terms, Totals, W, ratio
 from polars_utility.evaluation.under_loss import (
@@ -63,21 +62,21 @@ class DecisionScores:
         priors: Priors | None,
     ) -> None:  # fmt: skip
         self.payouts, self.table, self.priors = payouts, payouts.table, priors
-        self.logged = payouts if isinstance(payouts, LoggedPayouts) else None
+        self.overlap = payouts.overlap
         self.inputs = Inputs(
             {"decision": decision, **payouts.labels}, {**payouts.numbers, "weight": weight}
         )
         self._priced = payouts.codes_for("decision", decision)
         self.abstention, self.labels = decision.abstention, as_series(self.table.actions)
-        self.right = None if self.logged else right_actions(self.table)
+        self.right = None if self.overlap else right_actions(self.table)
         nothing = np.full(len(self.table.outcomes) + 1, decision.size, CODE)
         self._right_actions = nothing if self.right is None else self.right
-        self.dtype = _dtype(self.labels.dtype, bool(self.logged))
+        self.dtype = _dtype(self.labels.dtype, bool(self.overlap))
         strata = len(self.table.outcomes) if priors else 1
         tallies = {"missing": (1, Adds.ONE), "fate": (strata * len(_FATES), Adds.WEIGHT)}
         tallies |= {f"action {a}": (strata, Adds.WEIGHTED_AMOUNT) for a in payouts.varying}
-        if self.logged:
-            tallies |= self.logged.overlap([self._priced])
+        if self.overlap:
+            tallies |= self.overlap.tallies([self._priced])
         else:
             tallies["outcome"] = len(self.table.outcomes), Adds.WEIGHT
             tallies |= {"perfect": (strata, Adds.WEIGHTED_AMOUNT)} if payouts.varying else {}
@@ -97,8 +96,8 @@ class DecisionScores:
             **self.payouts.gap_terms(rows),
         }
         amounts = {f"action {a}": values for a, values in by_action.items()}
-        if self.logged:
-            others = self.logged.overlap_terms([self._priced], rows, left_out)
+        if self.overlap:
+            others = self.overlap.terms([self._priced], rows, left_out)
         else:
             others = {"outcome": (counted_outcomes, None)}
             amounts |= {"perfect": self.payouts.perfect(rows)} if by_action else {}
@@ -121,7 +120,7 @@ class DecisionScores:
 
         weight = overall(moments[W])
         mean, unknown = ratio(overall(moments[WU]), weight), np.full_like(weight, np.nan)
-        if self.logged:
+        if self.overlap:
             by_action, perfect = np.empty((len(weight), len(self.labels))), unknown
         else:
             by_outcome = (factors * tallies["outcome"]).T
@@ -130,8 +129,8 @@ class DecisionScores:
             perfect = overall(tallies["perfect"]) if self.payouts.varying else ceilings
         for a in self.payouts.varying:
             by_action[:, a] = overall(tallies[f"action {a}"])
-        if self.logged:
-            by_action[~self.logged.covered(totals).T] = -np.inf
+        if self.overlap:
+            by_action[~self.overlap.covered(totals).T] = -np.inf
             weight = np.where(by_action.max(axis=1) > -np.inf, weight, np.nan)
         best = by_action.max(axis=1, keepdims=True)
         first_best = (~exceeds(best, by_action)).argmax(axis=1)
@@ -150,8 +149,8 @@ class DecisionScores:
             "accuracy": unknown if self.right is None else ratio(right, right + wrong),
             "abstention_rate": ratio(abstained, overall(known)),
             "n_missing": tallies["missing"][0],
-            "effective_n": self.logged.effective_n(self._priced, totals)
-            if self.logged
+            "effective_n": self.overlap.effective_n(self._priced, totals)
+            if self.overlap
             else unknown,
         }
 

@@ -33,7 +33,8 @@ from polars_utility.evaluation.frames import (
     require_distinct,
     strictly,
 )
-from polars_utility.evaluation.logged import estimated_utilities, never_logged
+from polars_utility.evaluation.logged import estimated_utilities
+from polars_utility.evaluation.overlap import never_logged
 from polars_utility.evaluation.summary import evaluate
 from polars_utility.labels import index_of, text
 from polars_utility.tables.table import Table, TableLike, Utility, as_table
