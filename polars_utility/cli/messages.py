@@ -39,6 +39,7 @@ WORDING = {
     "predict": "For a forecast, use the command predict.",
     "predicted_label": "If it is the score of a predicted label, name that column with --labels.",
     "replace_all": "Pass --replace all to remove all the earlier rows.",
+    "replace_keys": "Then name that column alone, as in --replace night.",
     "replace_partitions": "Pass --replace partitions to keep them.",
     "scores_first": "Name the scores with --columns, and their labels with --labels.",
     "set_bounds": "To limit the predictions, pass --lower and --upper.",

@@ -8,7 +8,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -55,27 +54,34 @@ def is_table(path: storage.Location, storage_options: storage.StorageOptions) ->
     return False
 
 
+def open_table(path: str, storage_options: storage.StorageOptions) -> tuple[Any, Any]:
+    """The table at its current version, and the options with which to read its files."""
+    deltalake = import_deltalake()
+    if not storage.is_url(path):
+        return deltalake.DeltaTable(storage.local_path(path)), None
+    options = storage.client_options(path, storage_options) or None
+    return deltalake.DeltaTable(path, storage_options=options), options
+
+
 def partition_keys(path: str, storage_options: storage.StorageOptions) -> list[str]:
     """The keys of the Delta table that is there, if there is one."""
     if not is_table(path, storage_options):
         return []
-    deltalake, remote = import_deltalake(), storage.is_url(path)
     with storage.reported(f"Cannot read {storage.shown(path)}", path, storage_options):
-        options = storage.client_options(path, storage_options) if remote else None
-        uri = path if remote else storage.local_path(path)
-        table = deltalake.DeltaTable(uri, storage_options=options or None)
+        table, _ = open_table(path, storage_options)
         return list(table.metadata().partition_columns)
 
 
-def refuse_inside_table(path: Path) -> None:
+def refuse_inside_table(path: storage.Location, storage_options: storage.StorageOptions) -> None:
     """A table reads only the files in its log, and its clean-up deletes the others."""
-    if is_table(path, None):
-        raise FileError(f"{path} is a Delta table.", Advice("format_delta", 'Pass format="delta".'))
-    for folder in path.parents:
-        if (folder / "_delta_log").is_dir():
+    name = storage.shown(path)
+    if is_table(path, storage_options):
+        raise FileError(f"{name} is a Delta table.", Advice("format_delta", 'Pass format="delta".'))
+    for folder in storage.folders_above(path):
+        if is_table(folder, storage_options):
             raise FileError(
-                f"{path} lies inside the Delta table {folder}, which would never show these rows. "
-                "Write to the table's own folder, or outside it.",
+                f"{name} lies inside the Delta table {storage.shown(folder)}, which would never "
+                "show these rows. Write to the table's own folder, or outside it.",
                 Advice("format_delta", 'For the table, pass format="delta".'),
             )
 
@@ -270,6 +276,7 @@ class DeltaDraft(Draft):
                 f"Delta reads an empty partition key back as null, and {listed(keys)} has one. "
                 "Replace the empty text with another, or with null."
             )
+        partitions.check_not_null(new, keys, self.replace)
         if self.table is None or self.replace == "all":
             return
         files = pl.DataFrame(self.table.get_add_actions(flatten=True))

@@ -180,6 +180,7 @@ class FolderDraft(Draft):
 
     def _kept(self, earlier: list[Part], new: list[Part]) -> list[Part]:
         before, after = ({part.partition for part in parts} for parts in (earlier, new))
+        partitions.check_not_null(after, list(self.keys), self.replace)
         staying = partitions.surviving(before, after, list(self.keys), self.replace, self.target)
         partitions.check_not_stale(
             staying, after, list(self.keys), self.replace, self.set_aside, self.target

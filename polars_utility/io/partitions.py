@@ -140,6 +140,23 @@ def surviving(
     return set() if replace == "all" else others
 
 
+def check_not_null(new: Collection[Partition], keys: Sequence[str], replace: Replace) -> None:
+    """Refuse a null in a key that says what to replace.
+
+    Any run may have such rows, so nothing tells a rerun from a run that would remove another's.
+    """
+    if replace in (None, "all"):
+        return
+    for key in replaced_by(keys, replace):
+        if any(partition[keys.index(key)] is None for partition in new):
+            raise FileError(
+                f"The partition key {key!r} is null in some rows, so the next run that has such "
+                "rows could replace them. Nothing was changed. Fill the nulls in, or partition "
+                "also by a column that tells runs apart.",
+                Advice("replace_keys", 'Then name that column alone, as in replace=["night"].'),
+            )
+
+
 def check_not_stale(
     kept: Iterable[Partition],
     new: Iterable[Partition],

@@ -155,8 +155,7 @@ class Output:
 
         if self.is_piped:
             return StandardOutput(write)
-        if not storage.is_url(self.path):
-            refuse_inside_table(storage.local_path(self.path))
+        refuse_inside_table(self.path, self.storage_options)
         if self.partition_by:
             return FolderDraft(self.path, write, self.schema, self.partition_by, self.replace)
         if storage.is_url(self.path):
@@ -287,6 +286,7 @@ def sink(
         replace: What happens to earlier partitions that the new rows lack. By default they are an
             error. `"partitions"` keeps them, and `"all"` removes them. A list of some of the keys,
             such as `["day"]`, removes those of the days that are written and keeps the rest.
+            In both cases, the keys that say what to replace may not be null.
         storage_options: The endpoint, region and keys of a bucket, as Polars takes them.
         progress: Show a row count. By default, only on a terminal or in a notebook.
         **options: For Polars' own sink, such as `compression`, or for `write_deltalake`.

@@ -80,6 +80,15 @@ def local_path(path: Location) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def folders_above(path: Location) -> list[str]:
+    """The folders in which to look for a table that holds the path."""
+    if not is_url(path):
+        return list(map(str, local_path(path).parents))
+    parts = str(path).split("/")
+    # A table's root is no partition, so a listing is not spent on each of those.
+    return ["/".join(parts[:end]) for end in range(3, len(parts)) if "=" not in parts[end - 1]]
+
+
 def client_options(url: str, storage_options: StorageOptions) -> dict[str, str]:
     """Polars' `storage_options` as obstore and deltalake take them."""
     options = {

@@ -45,11 +45,13 @@ def test_a_rerun_does_not_store_a_day_under_a_second_spelling(keys):
     rows.to_csv("in.csv", index=False)
     assert "Int64" in refusal(f"{line} {keys}")
     rows.astype({"day": "Int64"}).to_csv("in.csv", index=False)
+    assert "--replace night" in refusal(f"{line} {keys}")
+    rows.astype({"day": "Int64"}).dropna().to_csv("in.csv", index=False)
     run(f"{line} {keys}")
-    assert pl.read_delta("table").drop_nulls().rows() == [("1", 0.5, "flag")]
-    rows.to_csv("in.csv", index=False)
+    assert pl.read_delta("table").rows() == [("1", 0.5, "flag")]
+    rows.dropna().to_csv("in.csv", index=False)
     run(f"{line} {keys} --types day=text")
-    assert set(pl.read_delta("table")["day"]) == {"1", "1.0", None}
+    assert set(pl.read_delta("table")["day"]) == {"1", "1.0"}
 
 
 def test_new_decisions_do_not_keep_the_old_explanation():

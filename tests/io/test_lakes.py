@@ -60,11 +60,11 @@ def test_a_value_that_delta_would_change_is_refused(value, message, mended, tmp_
 @pytest.mark.parametrize(
     "keys",
     [
-        ["it's", "x' OR '1'='1", "Zürich", "a\\", "a/b %20", "007", "7", "US", "us", None],
+        ["it's", "x' OR '1'='1", "Zürich", "a\\", "a/b %20", "007", "7", "US", "us"],
         [date(2024, 1, 1), date(2024, 1, 2)],
         [datetime(2024, 1, 1, 0, 0, 0, 1), datetime(2024, 1, 1)],
         [datetime(2024, 1, 1, 1, tzinfo=UTC), datetime(2024, 1, 1, tzinfo=UTC)],
-        [True, False, None],
+        [True, False],
         [0.1, 2.0],
         [Decimal("1.50"), Decimal("2.25")],
         [-1, 9007199254740993, 9007199254740992],
@@ -224,3 +224,22 @@ def test_plain_files_are_not_written_inside_a_table(tmp_path, inside):
         pu.sink(second, path, partition_by=inside.get("partition_by", ()))
     pu.sink(second, tmp_path / "table", format="delta", replace="partitions")
     assert sorted(pl.read_delta(str(tmp_path / "table"))["x"]) == [1, 2]
+
+
+@pytest.mark.parametrize("path", ["x.parquet", "x.parquet/day=3/more.parquet"])
+def test_a_file_is_not_put_beside_or_inside_a_table_in_a_bucket(path, bucket):
+    table, options = f"{bucket.url}/x.parquet", {"storage_options": bucket.options}
+    pu.sink(OLD, table, format="delta", **options)
+    before = bucket.keys()
+    with pytest.raises(pu.FileError, match='format="delta"'):
+        pu.sink(OLD.head(1), f"{bucket.url}/{path}", **options)
+    assert bucket.keys() == before
+    pu.sink(OLD.head(1), table, format="delta", **options)
+    assert pl.read_delta(table, **options).rows() == [(1, 0.05)]
+
+
+def test_a_whole_table_with_a_null_key_is_written_again(tmp_path):
+    for run in 1, 2:
+        rows = pl.DataFrame({"day": [None, 1], "run": run})
+        pu.sink(rows, tmp_path, format="delta", partition_by="day")
+    assert pl.read_delta(tmp_path).sort("day").rows() == [(None, 2), (1, 2)]

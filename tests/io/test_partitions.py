@@ -69,7 +69,7 @@ def test_any_text_comes_back(tmp_path_factory, keys):
 
 def test_a_null_key_has_its_usual_folder(tmp_path):
     pu.sink(frame_of(["a", None]), tmp_path, partition_by="my key")
-    pu.sink(frame_of(["b", None]), tmp_path, partition_by="my key", replace="partitions")
+    pu.sink(frame_of(["b"]), tmp_path, partition_by="my key", replace="partitions")
     arrow = pl.DataFrame(ds.dataset(tmp_path, partitioning="hive").to_table())
     for rows in pl.read_parquet(tmp_path), with_duckdb(tmp_path), arrow:
         assert rows["my key"].sort().to_list() == [None, "a", "b"]
@@ -111,6 +111,27 @@ def table(request, tmp_path):
             return sorted(read(self.path).select(columns or ("day", "x")).rows())
 
     return Table()
+
+
+def test_the_null_keys_of_one_night_do_not_replace_those_of_another(table):
+    table.sink(days(1, None))
+    with pytest.raises(pu.FileError, match=r"'day' is null.*replace=\[.night.\]"):
+        table.sink(days(2, None, x=0.7), replace="partitions")
+    assert sorted(table.rows("x")) == [(0.5,), (0.5,)]
+
+
+def test_null_keys_are_kept_under_a_key_that_tells_runs_apart(table):
+    def run(night, x, replace):
+        table.sink(
+            days(night, None, x=x).with_columns(night=night), ["night", "day"], replace=replace
+        )
+
+    with pytest.raises(pu.FileError, match="'day' is null"):
+        run(1, 0.1, "partitions")
+    assert not table.path.exists()
+    for night, x in (1, 0.1), (2, 0.2), (1, 0.3):
+        run(night, x, ["night"])
+    assert table.rows("night", "x") == [(1, 0.3), (1, 0.3), (2, 0.2), (2, 0.2)]
 
 
 def test_the_next_day_never_deletes_the_last(table):

@@ -116,6 +116,15 @@ def test_spark_reads_the_keys_of_partitions_back(spark, tmp_path):
     assert found == {case: spelled(keys) for case, keys in cases.items()}
 
 
+def test_spark_reads_times_in_microseconds(spark, tmp_path):
+    rows = pl.select(k=1, at=pl.datetime(2024, 1, 1, time_unit="ns"))
+    pu.sink(rows, tmp_path, partition_by="k")
+    with pytest.raises(Exception, match="NANOS"):
+        spark.read.parquet(str(tmp_path)).collect()
+    pu.sink(rows.with_columns(pl.col("at").dt.cast_time_unit("us")), tmp_path, partition_by="k")
+    assert spark.read.parquet(str(tmp_path)).first().at == datetime(2024, 1, 1)
+
+
 ROWS = [[0.9, 0.1, 0.0], [0.0, 0.0, 1.0], [0.2, 0.5, 0.3], [0.0, 0.6, 0.4], [1.0, 0.0, 0.0], None]
 THREE = pu.Cost.from_matrix([[0, 5, 5], [5, 0, 1], [5, 3, 0]])
 

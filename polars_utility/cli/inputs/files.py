@@ -222,19 +222,11 @@ def _has_log(folder: str, kind: str, reading: Reading) -> bool:
     return any(fnmatch.fnmatchcase(path.rpartition("/")[2], entry) for path in paths)
 
 
-def _folders_above(path: str) -> list[str]:
-    if not storage.is_url(path):
-        return list(map(str, Path(path).resolve().parents))
-    parts = path.split("/")
-    # A table's root is no partition, so a listing is not spent on each of those.
-    return ["/".join(parts[:end]) for end in range(3, len(parts)) if "=" not in parts[end - 1]]
-
-
 def _refuse_parts_of_tables(paths: list[str], reading: Reading) -> None:
     """A table's folder keeps the files of its earlier versions, with rows since deleted."""
     stored = (path for path in paths if (reading.format or format_in_name(path)) == "parquet")
     one_in_each = {os.path.dirname(path): path for path in stored}.values()
-    folders = {folder for path in one_in_each for folder in _folders_above(path)}
+    folders = {folder for path in one_in_each for folder in storage.folders_above(path)}
     for folder in sorted(folders):
         for kind in _TABLE_LOGS:
             if not _has_log(folder, kind, reading):
@@ -258,7 +250,7 @@ def _refuse_uncommitted(paths: list[str], reading: Reading) -> None:
         if path == STANDARD_STREAM:
             continue
         if (parent := os.path.dirname(path)) not in above:
-            above[parent] = _folders_above(path)
+            above[parent] = storage.folders_above(path)
         for folder in above[parent]:
             inside.setdefault(folder, []).append(path)
     for folder, own in inside.items():

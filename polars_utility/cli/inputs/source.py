@@ -16,7 +16,7 @@ from polars_utility.cli.inputs.csv_files import MALFORMED, CsvFile
 from polars_utility.cli.inputs.files import STANDARD_STREAM, DataFile, Reading, find_files
 from polars_utility.cli.inputs.ndjson_files import NdjsonFiles
 from polars_utility.errors import BindingError, FileError
-from polars_utility.io.delta import import_deltalake
+from polars_utility.io.delta import open_table
 from polars_utility.labels import Lookup, listed
 from polars_utility.text import storage
 
@@ -203,12 +203,9 @@ def _with_keys(part: Part, file: DataFile) -> Part:
 
 
 def _scan_delta(file: DataFile, reading: Reading) -> pl.LazyFrame:
-    deltalake = import_deltalake()
-    remote = storage.is_url(file.path)
     with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
-        options = storage.client_options(file.path, reading.storage_options) if remote else None
         # Opening the table once fixes its version for every query of the command.
-        table = deltalake.DeltaTable(file.path, storage_options=options)
+        table, options = open_table(file.path, reading.storage_options)
         query = pl.scan_delta(table, storage_options=options)
         query.collect_schema()
         # Spark stores times as INT96, and Polars cuts those after the year 2262 to this value.
