@@ -20,6 +20,7 @@ from polars_utility.evaluation import evaluate
 from polars_utility.labels import as_labels, listed
 from polars_utility.models.features import as_in_training
 from polars_utility.models.recoding import check_recoding
+from polars_utility.models.upstream import changed_upstream
 from polars_utility.models.wrappers import gives_margins, is_a, parts, scikit_learn_reads_polars
 from polars_utility.tables.table import Table, TableLike, Utility, as_table
 
@@ -74,7 +75,8 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         Raises:
             SpecificationError: The estimator has no `predict_proba`, or a setting would change its
                 meaning when XGBoost gets codes in place of the labels.
-            BindingError: A class is not one of the table's outcomes, or `X` lacks a column.
+            BindingError: A class is not one of the table's outcomes, or `X` lacks a column, or
+                an earlier step of a pipeline has changed one that the table reads.
                 For classes 0, 1, ... it is `predict` that raises, since `cross_val_predict` puts
                 such codes in place of the labels when it asks for probabilities.
 
@@ -84,8 +86,10 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
             array([3, 7])
         """
         table = None if self.u is None else as_table(self.u)
-        if table is not None:
-            _refuse_standardized(_cell_columns(table, X))
+        if table is not None and table.columns:
+            columns = _cell_columns(table, X)
+            _refuse_changed(table.columns)
+            _refuse_standardized(columns)
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "fit", **params)["estimator"]["fit"]
         fitted, classes = _fit(clone(self.estimator), X, y, params)
@@ -316,8 +320,17 @@ def _cell_columns(table: Table, X: Any) -> list[pl.Series]:
     return [pl.Series(name, X[name], nan_to_null=True) for name in table.columns]
 
 
+def _refuse_changed(names: list[str]) -> None:
+    if found := changed_upstream(names):
+        raise BindingError(
+            f"The table reads {found[0]!r}, which the {type(found[1]).__name__} before this step "
+            "has changed. Put the pipeline inside: UtilityClassifier(pipeline, u). Or if the "
+            "changed numbers are meant, have that step write them to a new column, and read that."
+        )
+
+
 def _refuse_standardized(columns: list[pl.Series]) -> None:
-    """A scaler in front leaves a mean of 0 and a deviation of 1, as no real amounts have."""
+    """For a scaler that was run by hand: no real amounts have a mean of 0 and a deviation of 1."""
     for column in columns:
         if column.dtype.is_float() and len(values := column.drop_nulls().to_numpy()) > 2:
             moments = values.mean(dtype=float), values.std(dtype=float)

@@ -81,6 +81,11 @@ def _interface(model: Any, method: Method) -> tuple[Labels, Callable[[Any], Any]
     """The model's classes, and the function that scores them."""
     name, booster = type(model).__name__, as_booster(model)
     classes = booster.classes if booster else getattr(model, "classes_", None)
+    if booster and not len(booster.classes):
+        raise SpecificationError(
+            f"This {name} has the objective {booster.objective!r}, which predicts no classes. "
+            "Pass a classifier. To decide from a predicted number, use pu.forecast and pu.predict."
+        )
     if classes is None or not len(classes):
         raise SpecificationError(
             f"This {name} has no classes_. Pass a classifier, and fit it first."

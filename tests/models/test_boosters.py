@@ -290,3 +290,14 @@ def test_a_booster_that_stopped_early_must_say_which_rounds_count():
         scores(native)
     close(scores(native[: native.best_iteration + 1]), best)
     close(scores(native[:])["1"], every)
+
+
+def test_a_fitted_regressor_is_told_of_its_objective():
+    x = np.arange(40.0)[:, None]
+    for model in (
+        lightgbm.train({"verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 2),
+        lightgbm.LGBMRegressor(n_estimators=2, verbose=-1).fit(x, x[:, 0]),
+        xgboost.train({}, xgboost.DMatrix(x, x[:, 0]), 2),
+    ):
+        with pytest.raises(pu.SpecificationError, match=r"objective 'reg.*predicts no classes"):
+            pu.from_model(model, "x")

@@ -8,8 +8,10 @@ import pytest
 import sklearn
 import xgboost
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
@@ -18,7 +20,7 @@ from sklearn.model_selection import (
     cross_val_predict,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -204,9 +206,65 @@ def test_a_booster_gets_its_features_by_name(booster):
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_standardized_amounts_are_no_money(library):
-    scaler = StandardScaler().set_output(transform=library)
+    scaled = StandardScaler().set_output(transform=library).fit_transform(PANDAS)
     with pytest.raises(pu.BindingError, match="standardized"):
-        make_pipeline(scaler, UtilityClassifier(LogisticRegression(), PER_ROW)).fit(PANDAS, Y)
+        UtilityClassifier(LogisticRegression(), PER_ROW).fit(scaled, Y)
+
+
+def logged_in_place(frame):
+    frame["amount"] = np.log1p(frame["amount"])
+    return frame
+
+
+def ending_in_a_decider(*before):
+    return make_pipeline(*before, UtilityClassifier(LogisticRegression(), PER_ROW))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        StandardScaler().set_output(transform="pandas"),
+        MinMaxScaler().set_output(transform="polars"),
+        make_pipeline(SimpleImputer(), RobustScaler()).set_output(transform="pandas"),
+        FunctionTransformer(np.log1p, feature_names_out="one-to-one"),
+        FunctionTransformer(lambda frame: frame.clip(upper=20)),
+        FunctionTransformer(logged_in_place),
+    ],
+)
+def test_a_pipeline_must_not_change_the_amounts(step):
+    frame, decider = PANDAS.abs(), UtilityClassifier(LogisticRegression(), PER_ROW)
+    search = GridSearchCV(decider, {"estimator__alpha": [1]}, cv=2, error_score="raise")
+    for last in decider, make_pipeline(decider), search:
+        with pytest.raises(pu.BindingError, match=r"has changed.*UtilityClassifier\(pipeline, u"):
+            make_pipeline(step, last).fit(frame.copy(), Y)
+    if getattr(step, "func", None) is not logged_in_place:
+        inside = UtilityClassifier(make_pipeline(step, LogisticRegression()), PER_ROW).fit(frame, Y)
+        flags = flagged(inside.estimator_, frame, 2 * COLUMNS["amount"])
+        assert ((inside.predict(frame) == "flag") == flags).all()
+
+
+@pytest.mark.parametrize("frame", [PANDAS, POLARS], ids=["pandas", "polars"])
+def test_a_pipeline_may_scale_the_other_columns(frame):
+    others = make_column_transformer(
+        (MinMaxScaler(), ["x"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    model = ending_in_a_decider(others.set_output(transform="polars"), "passthrough").fit(frame, Y)
+    flags = flagged(model, frame, 2 * COLUMNS["amount"])
+    assert ((model.predict(frame) == "flag") == flags).all()
+
+
+def test_a_pipeline_may_make_and_fill_the_amounts():
+    cents = pd.DataFrame({"x": COLUMNS["x"], "cents": 100 * COLUMNS["amount"]})
+    cents.loc[:9, "cents"] = np.nan
+    made = FunctionTransformer(lambda frame: frame.assign(amount=frame.cents / 100))
+    filled = SimpleImputer(strategy="constant", fill_value=5).set_output(transform="pandas")
+    model = ending_in_a_decider(made, filled).fit(cents, Y)
+    flags = flagged(model, cents, 2 * np.r_[[5] * 10, COLUMNS["amount"][10:]])
+    assert ((model.predict(cents) == "flag") == flags).all()
+    with pytest.raises(pu.BindingError, match="MinMaxScaler"):
+        ending_in_a_decider(made, filled, MinMaxScaler().set_output(transform="pandas")).fit(
+            cents, Y
+        )
 
 
 def test_no_text_label_is_taken_for_the_positive_class():
