@@ -12,7 +12,7 @@ from polars_utility.decisions.continuous.allowed import Bounds
 from polars_utility.evaluation.inputs import DecisionColumn, Inputs, Read
 from polars_utility.evaluation.logged import payouts_for
 from polars_utility.evaluation.payouts import Payouts
-from polars_utility.evaluation.under_loss import best_in_hindsight, refuse_bounds, under_loss
+from polars_utility.evaluation.under_loss import refuse_bounds, shortfall, under_loss
 from polars_utility.labels import Label
 from polars_utility.losses.loss import Loss
 from polars_utility.tables.table import TableLike, as_table
@@ -79,23 +79,22 @@ def regret(
         BindingError: A label is not in the table.
         InvalidDataError: A per-row cell is NaN, or the loss is undefined for a row. Or your own
             function is best below 0, though the actual value is not, and there are no `bounds`.
+            Or a prediction gains by lying outside them.
 
     Examples:
         >>> pl.select(pu.regret(pl.lit(7), pu.losses.linear(under=3), actual=pl.lit(9))).item()
         6.0
     """
     if isinstance(u, Loss):
-        ideal = best_in_hindsight(u, actual, bounds)
-        best = pl.lit(0.0) if ideal is None else under_loss(ideal, u, actual)
-        return (best - under_loss(decision, u, actual)).clip(0).alias("regret")
+        return shortfall(decision, u, actual, bounds).alias("regret")
     refuse_bounds(bounds)
     table = as_table(u)
     chosen = DecisionColumn(single(decision, "The decision"), table.actions, abstain_as)
-    return under_table(chosen, payouts_for(table, actual), shortfall=True).alias("regret")
+    return under_table(chosen, payouts_for(table, actual), regrets=True).alias("regret")
 
 
-def under_table(decision: DecisionColumn, payouts: Payouts, shortfall: bool = False) -> pl.Expr:
-    """Each row's utility, or its `shortfall` from the best."""
+def under_table(decision: DecisionColumn, payouts: Payouts, regrets: bool = False) -> pl.Expr:
+    """Each row's utility, or with `regrets` how far it falls short of the best."""
     inputs, table = Inputs({"decision": decision, **payouts.labels}, payouts.numbers), payouts.table
 
     def run(read: Read, height: int) -> pl.Series:
@@ -107,7 +106,7 @@ def under_table(decision: DecisionColumn, payouts: Payouts, shortfall: bool = Fa
             actions = rows.codes["decision"]
             priced = payouts.price(rows, [actions])
             values, own = priced.utility(actions), results[start:stop]
-            if shortfall:
+            if regrets:
                 best = payouts.perfect(rows)
                 np.subtract(best, values, out=own)
                 if not best.min() > -math.inf:

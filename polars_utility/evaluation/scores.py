@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from polars_utility._engine.batch import nulled, output
-from polars_utility._engine.expressions import Columns, Parameter, as_expression
+from polars_utility._engine.expressions import Parameter, as_expression
 from polars_utility._engine.jit import kernel
 from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.kernels.ties import exceeds
@@ -23,7 +23,9 @@ from polars_utility.evaluation.sums import ROWS, WU, Adds, Ledger, Terms, Totals
 from polars_utility.evaluation.under_loss import (
     Observations,
     best_in_hindsight,
+    outside_bounds,
     refuse_below_zero,
+    refuse_gain_outside,
     under_loss,
 )
 from polars_utility.labels import as_series
@@ -189,7 +191,7 @@ class PredictionScores:
     ledger = Ledger(1, {"missing": (1, Adds.ONE)})
 
     def __init__(
-        self, prediction: Columns, loss: Loss, actual: Parameter, weight: NumberColumns,
+        self, prediction: pl.Expr, loss: Loss, actual: Parameter, weight: NumberColumns,
         bounds: Bounds | None,
     ) -> None:  # fmt: skip
         self.loss, self.bounds = loss, bounds
@@ -200,6 +202,9 @@ class PredictionScores:
             *loss.extras,
         ]
         optima = [] if ideal is None else [("The best prediction", ideal.fill_null(np.nan))]
+        if bounds is not None:
+            outside = outside_bounds(prediction, bounds).cast(pl.Float64)
+            optima.append(("Whether the prediction is outside the bounds", outside))
         numbers = {"row": NumberColumns(columns), "optima": NumberColumns(optima), "weight": weight}
         self.inputs = Inputs({}, numbers)
 
@@ -228,6 +233,10 @@ class PredictionScores:
             optima = numbers["optima"][0]
             if unbounded:
                 refuse_below_zero(optima, seen.amounts(), seen.mean_utility)
+            else:
+                refuse_gain_outside(
+                    numbers["optima"][1], seen.utilities(optima) - numbers["row"][0]
+                )
             perfect, optima = seen.mean_utility(optima), np.where(np.isnan(optima), actual, optima)
         constant = seen.best_constant(optima, self.bounds)
         if unbounded:

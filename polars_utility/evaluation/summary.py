@@ -80,6 +80,7 @@ def evaluate(
         InvalidDataError: A weight, a per-row cell or a propensity is invalid, the propensities do
             not fit the log, or a chosen action was never logged or not possible. Or your own
             function is best below 0, though no actual value is, and there are no `bounds`.
+            Or a prediction gains by lying outside them.
 
     Examples:
         >>> costs = pu.Cost({"ok": {"pass": 0, "flag": 1}, "bad": {"pass": 9, "flag": 0}})

@@ -14,6 +14,7 @@ from polars_utility._engine.expressions import (
     Step,
     as_expression,
     is_number,
+    per_batch,
     require_numeric,
     rowwise,
     single,
@@ -29,15 +30,13 @@ from polars_utility.decisions.continuous.job import Job
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
 from polars_utility.errors import BindingError, InvalidDataError, SpecificationError, UtilityError
+from polars_utility.evaluation.constants import search
 from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio, tally
 from polars_utility.forecast import point, samples
 from polars_utility.forecast.column import Forecast
 from polars_utility.losses.functions import LossFunction, UtilityFunction
 from polars_utility.losses.loss import Loss
-
-_CANDIDATES, _NARROWINGS = 32, 60
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def utilities(loss: Loss, columns: Sequence[pl.Series], strict: bool = True) -> pl.Series:
@@ -61,6 +60,41 @@ def utilities(loss: Loss, columns: Sequence[pl.Series], strict: bool = True) -> 
 def refuse_below_zero(best: Array, amounts: Array, worth: Callable[[Array], Array]) -> None:
     if gains_below_zero(best, amounts, worth).any():
         raise InvalidDataError(f"In hindsight {IS_BELOW_ZERO}.", SAY_IF_POSSIBLE)
+
+
+def outside_bounds(prediction: pl.Expr, bounds: Bounds) -> pl.Expr:
+    """Whether a prediction lies outside, by more than a Float32's rounding."""
+    value, outside = prediction.cast(pl.Float64), pl.lit(False)
+    for bound, sign in zip(bounds, (-1, 1), strict=True):
+        if bound is not None:
+            edge = as_expression(bound, "A bound").cast(pl.Float64)
+            outside |= sign * (value - edge) > 2.0**-23 * edge.abs()
+    return outside
+
+
+def refuse_gain_outside(outside: Array, shortfalls: Array) -> None:
+    """`shortfalls` are from the best prediction within the bounds."""
+    if count := np.count_nonzero((outside > 0) & (shortfalls < 0)):
+        raise InvalidDataError(
+            f"At least {count:,} of the predictions lie outside the bounds, and so do better than "
+            "any within them could. Clip the predictions to the bounds, or widen the bounds."
+        )
+
+
+def shortfall(prediction: Columns, loss: Loss, actual: Parameter, bounds: Bounds | None) -> pl.Expr:
+    """How far each prediction fell short of the best one."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        refuse_gain_outside(series[1].fill_null(False).to_numpy(), series[0].to_numpy())
+        return series[0]
+
+    ideal = best_in_hindsight(loss, actual, bounds)
+    best = pl.lit(0.0) if ideal is None else under_loss(ideal, loss, actual)
+    gap = best - under_loss(prediction, loss, actual)
+    if bounds is not None:
+        outside = outside_bounds(single(prediction, "The prediction"), bounds)
+        gap = per_batch([gap, outside], Step(run, pl.Float64()))
+    return gap.clip(0)
 
 
 def refuse_bounds(bounds: Bounds | None) -> None:
@@ -131,10 +165,13 @@ class Observations:
         self._one_bin, self._counts = np.zeros(len(actual), np.uint32), np.diff(offsets)
         self._weight = tally(self._one_bin, 1, offsets, weights)[:, 0]
 
-    def mean_utility(self, predictions: Array) -> Array:
+    def utilities(self, predictions: Array) -> Array:
         """Of a prediction for each row. It is NaN where the loss is undefined."""
         values = utilities(self.loss, [pl.Series(predictions), *self._columns], strict=False)
-        total = tally(self._one_bin, 1, self.offsets, values.to_numpy(writable=True), self.weights)
+        return values.to_numpy(writable=True)
+
+    def mean_utility(self, predictions: Array) -> Array:
+        total = tally(self._one_bin, 1, self.offsets, self.utilities(predictions), self.weights)
         return ratio(total[:, 0], self._weight)
 
     def constant_utility(self, constants: Array) -> Array:
@@ -164,46 +201,5 @@ class Observations:
             limits = (None, None) if own and bounds is None else bounds
             best = predict(forecast, self.loss, bounds=limits, strict=False)
             return frame.select(best).to_series().to_numpy()
-        return self._search(
-            optima if bounds is None else pl.Series(optima).clip(*bounds).to_numpy()
-        )
-
-    def _search(self, optima: Array) -> Array:
-        """Try quantiles of the rows' optima, then narrow down between the best one's neighbours."""
-
-        def worth(constants: Array) -> Array:
-            return np.nan_to_num(self.constant_utility(constants), nan=-np.inf, neginf=-np.inf)
-
-        groups = np.arange(len(self._counts))
-        rows = pl.DataFrame({"group": np.repeat(groups, self._counts), "optimum": optima})
-        optima = rows.sort("group", "optimum")["optimum"].to_numpy()
-        ranks = np.linspace(0, self._counts - 1, _CANDIDATES).round().astype(np.int64)
-        candidates = optima.take(self.offsets[:-1] + ranks, mode="clip")
-        best = candidates[np.argmax([worth(row) for row in candidates], axis=0), groups]
-        low = candidates.max(axis=0, where=candidates < best, initial=-np.inf)
-        high = candidates.min(axis=0, where=candidates > best, initial=np.inf)
-        found = _golden_section(worth, *(np.where(np.isinf(e), best, e) for e in (low, high)))
-        # A loss with a kink is best exactly at a row's optimum, which narrowing only approaches.
-        distance = pl.Series(np.abs(optima - np.repeat(found, self._counts)))
-        nearest = rows.select("group", optimum=optima, distance=distance).group_by("group")
-        nearest_of = nearest.agg(pl.col("optimum").min_by("distance")).drop_nulls()
-        snapped = found.copy()
-        snapped[nearest_of["group"].to_numpy()] = nearest_of["optimum"].to_numpy()
-        finalists = np.array([snapped, best, found])
-        values = np.array([worth(row) for row in finalists])
-        top = values.max(axis=0)
-        return np.asarray(finalists[(values >= top - 1e-13 * np.abs(top)).argmax(axis=0), groups])
-
-
-def _golden_section(worth: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The peak between each low and high, all at once: SciPy's needs a strict bracket."""
-    inner = low + _GOLDEN * (high - low)
-    value = worth(inner)
-    for _ in range(_NARROWINGS):
-        # The inner point lies nearer to `high`, which may be either end.
-        other = high + _GOLDEN * (low - high)
-        rival = worth(other)
-        better = rival > value
-        low, high = np.where(better, low, high), np.where(better, inner, other)
-        inner, value = np.where(better, other, inner), np.where(better, rival, value)
-    return np.asarray(inner)
+        allowed = optima if bounds is None else pl.Series(optima).clip(*bounds).to_numpy()
+        return search(self.constant_utility, allowed, self.offsets)

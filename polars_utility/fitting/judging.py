@@ -50,7 +50,8 @@ def calibration_curve(
         outcome: The outcome to look at. Of two, the default is that of the last column; of more,
             it is each row's likeliest.
         bins: The most bins to have.
-        confidence: That of each bin's interval, which is Clopper and Pearson's.
+        confidence: That of each bin's interval, which is Clopper and Pearson's. With weights, it
+            is taken from the effective number of rows with the outcome, and of rows without.
         weights: Each row's importance. Only their ratios matter.
         by: Columns whose groups each get a curve.
         strict: Raise on an invalid row, or else leave it out.
@@ -92,23 +93,36 @@ def calibration_curve(
     p, weight = pl.col("stated"), pl.col("weight")
     rank = (p.rank() - 0.5) / pl.len()
     place = ((rank.over("group") if keys else rank) + p) / 2
+    sums: dict[str, pl.Expr] = {}
+    for kind, chosen in ("hits", pl.col("hit")), ("misses", ~pl.col("hit")):
+        sums |= {kind: (chosen * weight).sum(), f"{kind} squared": (chosen * weight**2).sum()}
     curve = (
         points.group_by("group", bin=(place * bins).cast(pl.Int64))
-        .agg(
-            n=pl.len().cast(pl.Int64),
-            stated=(p * weight).sum() / weight.sum(),
-            observed=((pl.col("hit") * weight).sum() / weight.sum()).clip(0, 1),
-            size=weight.sum() ** 2 / (weight**2).sum(),
-        )
+        .agg(n=pl.len().cast(pl.Int64), stated=(p * weight).sum() / weight.sum(), **sums)
         .sort("group", "bin")
     )
-    hits = (curve["observed"] * curve["size"]).to_numpy()
-    misses = curve["size"].to_numpy() - hits
+    # Weights often go by the outcome, so each of the two counts in units of its own rows' weight.
+    hits, misses = (curve[kind].to_numpy() for kind in ("hits", "misses"))
+    hit, miss = curve.select(_unit("hits", "misses"), _unit("misses", "hits")).to_numpy().T
+
+    def reweighted(share: Array) -> Array:
+        return np.asarray(share * hit / (share * hit + (1 - share) * miss))
+
+    lower = betaincinv(hits / hit, misses / miss + 1, tail)
+    upper = betaincinv(hits / hit + 1, misses / miss, 1 - tail)
     return curve.with_columns(
         outcome=pl.lit(name, pl.String),
-        lower=np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0.0),
-        upper=np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1.0),
+        observed=hits / (hits + misses),
+        lower=np.where(hits > 0, reweighted(lower), 0.0),
+        upper=np.where(misses > 0, reweighted(upper), 1.0),
     ).select(*([pl.col("group").struct.unnest()] if keys else []), *_CURVE)
+
+
+def _unit(kind: str, other: str) -> pl.Expr:
+    """Kish's weight of a row of one kind. A bin may have few, so it gets one usual row more."""
+    own, others = (pl.sum(f"{k} squared") / pl.sum(k) for k in (kind, other))
+    usual = own.fill_nan(others).over("group")
+    return ((pl.col(f"{kind} squared") + usual**2) / (pl.col(kind) + usual)).alias(kind)
 
 
 def calibration_loss(

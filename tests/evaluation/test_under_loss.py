@@ -175,3 +175,34 @@ def test_an_error_that_equals_the_tolerance_in_decimals_is_free(unit):
     for error, wanted in (3, 0), (-3, 0), (4, -1):
         rows = pl.DataFrame({"y": whole / unit, "q": (whole + error) / unit})
         assert rows.select(pu.realized("q", loss, actual="y")).to_series().unique().item() == wanted
+
+
+@pytest.mark.parametrize("judge", [pu.evaluate, pu.regret])
+def test_a_prediction_may_not_gain_by_leaving_the_bounds(judge, select):
+    days, loss = pl.DataFrame({"y": [2, 10, None], "q": [-1, 9, 9]}), pu.losses.linear()
+
+    def regret(prediction, bounds):
+        result = select(days, judge(prediction, loss, actual="y", bounds=bounds)).to_series()
+        if judge is pu.regret:
+            return result.mean()
+        return result.item()["perfect_utility"] - result.item()["mean_utility"]
+
+    with pytest.raises(pu.InvalidDataError, match=r"1 of the predictions.*Clip.*widen"):
+        regret("q", (0, 6))
+    assert regret(pl.col("q").clip(0, 6), (0, 6)) == pytest.approx(1)
+    # The prediction of -1 only loses by lying outside.
+    assert regret("q", (0, 10)) == pytest.approx(2)
+    assert regret(pl.lit(0.3, pl.Float32), (0, 0.3)) == pytest.approx(0, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_baseline_is_the_highest_of_many_peaks(seed):
+    rng = np.random.default_rng(seed)
+    y, m = rng.lognormal(2, 0.7, 400), rng.uniform(0.05, 0.9, 400)
+    edges = np.r_[y - m + 1e-9, y + m - 1e-9][:, None]
+    for loss, utilities in [
+        (pu.losses.outside("m"), -1.0 * (abs(y - edges) > m)),
+        (pu.losses.minkowski("m"), -(abs(y - y[:, None]) ** m)),
+    ]:
+        scores = pl.DataFrame({"y": y, "m": m}).select(pu.evaluate("y", loss, actual="y")).item()
+        assert scores["baseline_utility"] == pytest.approx(utilities.mean(axis=1).max(), rel=1e-9)

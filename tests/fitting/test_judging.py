@@ -56,6 +56,19 @@ def test_groups_and_weights():
         curve_of(frame.rename({"g": "n"}), by="n")
 
 
+@pytest.mark.parametrize("spread", [0, 1])
+def test_the_interval_fits_rows_that_were_sampled_by_their_outcome(spread):
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"g": np.arange(1_000_000) % 400, "y": rng.random(1_000_000) < 0.02})
+    rows = rows.with_columns(p=0.02, w=rng.lognormal(0, spread, rows.height))
+    rows = rows.filter(pl.col("y") | (rng.random(rows.height) < 0.05))
+    weight = pl.when("y").then("w").otherwise(pl.col("w") * 20)
+    curves = curve_of(rows, weights=weight, by="g")
+    assert ((curves["lower"] < 0.02) & (curves["upper"] > 0.02)).mean() > 0.92
+    width = (curves["upper"] - curves["lower"]).mean()
+    assert width == pytest.approx(4 * curves["observed"].std(), rel=0.25)
+
+
 def test_the_chart_draws_each_group_and_keeps_labels_as_text():
     frame = overconfident(200, 2)[0].with_columns(g=pl.Series(["a", "</script>"] * 100))
     curve = curve_of(frame, by="g")
