@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -62,6 +63,7 @@ class BoundPlan:
                 )
             if reader:
                 dtype = pl.Struct({dtype.fields[0].name: reader.dtype(dtype)})
+                chain = replace(chain, by_label=True)
             bound = BoundChain(chain, Layout(dtype))
             self.chains.append(bound)
             given = reader.outcomes if reader else plan.outcomes

@@ -15,6 +15,7 @@ from polars_utility.models.boosters import as_booster, several_targets
 from polars_utility.models.features import Features, Library, Training
 from polars_utility.models.wrappers import gives_margins, scores_pairs
 from polars_utility.probabilities.binding import stated
+from polars_utility.probabilities.chain import named_by_label
 
 Method = Literal["predict_proba", "predict_log_proba", "decision_function"]
 _NAMES = {
@@ -74,7 +75,7 @@ def from_model(
         scorer = _Scorer(call, method, names, Features(training, given, library))
         return Step(scorer.run, scorer.dtype)
 
-    return rowwise(features, plan).alias(_NAMES[method])
+    return named_by_label(rowwise(features, plan).alias(_NAMES[method]))
 
 
 def _interface(model: Any, method: Method) -> tuple[Labels, Callable[[Any], Any]]:

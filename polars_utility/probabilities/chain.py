@@ -3,6 +3,9 @@
 A transform's expression remembers its chain. The next `.utility` method extends that chain instead
 of reading the expression's result, so the whole runs in one pass. Any other Polars call gives a new
 expression without it, which is then read as a column, with the same answers.
+
+A step takes its input through `chain_of`, `trusted` or `checking`. Each names a formula for what it
+reads, so that no step has to.
 """
 
 import abc
@@ -22,7 +25,7 @@ from polars_utility.probabilities.binding import Binding, revealing
 from polars_utility.probabilities.layout import Bound, Layout
 
 RAW_LOGITS = Advice("raw_logits", "Give it the logits themselves, with no from_logits before it.")
-_CHAIN = "_polars_utility_chain"
+_CHAIN, _BY_LABEL = "_polars_utility_chain", "_polars_utility_by_label"
 
 
 class Extra(NamedTuple):
@@ -70,6 +73,8 @@ class Chain:
     names: tuple[str, ...] | None = None
     # Whether the two columns are scores and their labels, as `from_labels` takes them.
     labelled: bool = False
+    # Whether the receiver's fields are known to be named after labels, though they be 0, 1, ...
+    by_label: bool = False
     # The chain that made the receiver but runs in a pass of its own, until its `bound` is known.
     earlier: Chain | None = None
     bound: Bound | None = None
@@ -95,6 +100,12 @@ def remembering(
     return expression
 
 
+def named_by_label(struct: pl.Expr) -> pl.Expr:
+    """Tell the next step that the fields are named after labels. Its type does not show that."""
+    setattr(struct, _BY_LABEL, True)
+    return struct
+
+
 def _origin(columns: object) -> _Origin | None:
     return vars(columns).get(_CHAIN) if isinstance(columns, pl.Expr) else None
 
@@ -102,17 +113,17 @@ def _origin(columns: object) -> _Origin | None:
 def trusted[C](columns: C) -> C | pl.Expr:
     """The same input, for a step that is told its outcomes and runs `checking` on it."""
     origin = _origin(columns)
-    return columns if origin is None else remembering(origin.result(), *origin)
+    return revealing(columns) if origin is None else remembering(origin.result(), *origin)
 
 
 def chain_of(columns: Columns, strict: bool) -> Chain:
     """The chain to extend. One pass has one way with invalid rows, so `strict` must agree."""
     origin = _origin(columns)
     if origin is None:
-        return Chain(gathered(revealing(columns)))
+        return Chain(gathered(revealing(columns)), by_label=hasattr(columns, _BY_LABEL))
     if origin.strict == strict:
         return origin.chain
-    return Chain(gathered(origin.result()), earlier=origin.chain)
+    return Chain(gathered(origin.result()), by_label=origin.chain.by_label, earlier=origin.chain)
 
 
 def checking(columns: Columns, check: Callable[[Layout], object]) -> Columns:
@@ -122,7 +133,7 @@ def checking(columns: Columns, check: Callable[[Layout], object]) -> Columns:
     """
     origin = _origin(columns)
     if origin is None:
-        return columns
+        return revealing(columns)
 
     def build(layout: Layout) -> pl.Expr:
         check(layout)
@@ -178,6 +189,7 @@ class BoundChain:
         self.chain, self.first, self.extras = chain, layout, chain.extras()
         self.stages: list[Stage] = []
         layout.bound = chain.bound
+        layout.named_by_position &= not chain.by_label
         for transform in chain.transforms:
             if not transform.takes_logits:
                 layout.refuse_logits()

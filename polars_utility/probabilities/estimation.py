@@ -12,7 +12,7 @@ from polars_utility._engine.groups import Groups
 from polars_utility._engine.kernels.prior_em import estimate
 from polars_utility.errors import Advice, NoSolutionError, SpecificationError
 from polars_utility.labels import text
-from polars_utility.probabilities.binding import Outcomes, bind, revealing, stated
+from polars_utility.probabilities.binding import Outcomes, bind, stated
 from polars_utility.probabilities.chain import checking
 from polars_utility.probabilities.checks import checked
 from polars_utility.probabilities.layout import Layout
@@ -89,4 +89,4 @@ def estimate_priors(
         return per_batch([receiver.implode()], step)
 
     probabilities = checking(probabilities, lambda layout: bind(layout, priors.labels, given))
-    return gathered(revealing(probabilities)).pipe_with_dtype(plan).alias("priors")
+    return gathered(probabilities).pipe_with_dtype(plan).alias("priors")

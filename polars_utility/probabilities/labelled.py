@@ -91,7 +91,7 @@ def from_labels(
 
     # As the start of a chain, the result is known to the next step for one that sums to 1.
     result = rowwise(columns, plan).alias("probabilities")
-    return remembering(result, Chain(gathered(result)), strict, lambda: result)
+    return remembering(result, Chain(gathered(result), by_label=True), strict, lambda: result)
 
 
 class LabelledScores:

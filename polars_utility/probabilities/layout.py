@@ -71,8 +71,7 @@ class Layout:
             else:
                 self.shape = "single"
             self.names, self.width = [field.name for field in fields], len(fields)
-            # A Struct of bare numbers is also what `from_model` gives, with labels for names.
-            stems = ["column_", "field_", *([""] if self.shape == "columns" else [])]
+            stems = "column_", "field_", ""
             self.named_by_position = any(
                 all(name == f"{stem}{i}" for i, name in enumerate(self.names)) for stem in stems
             )

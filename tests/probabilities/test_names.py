@@ -263,3 +263,89 @@ def test_a_formula_that_hides_the_name_of_its_outcome(weight):
     with pytest.raises(pu.BindingError, match="probability of 0 or of 1"):
         pu.fit_calibration(frame, probabilities=blend, actual="y")
     assert "name_outcome" in remedies(frame, pu.estimate_priors(blend, {0: 0.5, 1: 0.5}))
+
+
+SLOTS = pl.DataFrame({"p": [[0.99, 0.01], [0.05, 0.95]], "p_0": [0.99, 0.05], "y": [0, 1]})
+LISTS, ARRAYS = pl.col("p").list, pl.col("p").list.to_array(2).arr
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        LISTS.get(0),
+        LISTS.first(),
+        LISTS.get(-2),
+        ARRAYS.get(0),
+        ARRAYS.first(),
+        ARRAYS.first().cast(pl.Float32).fill_null(0.5),
+        1.0 * LISTS[0],
+        [LISTS.first()],
+        pu.normalize("p").list.first(),
+    ],
+)
+def test_the_first_slot_is_not_taken_for_the_probability_of_one(first):
+    assert "name_outcome" in remedies(SLOTS, pu.decide(first, FLAGS))
+    assert values(SLOTS, pu.decide(first, FLAGS, outcomes=0)) == [0, 1]
+
+
+def test_slots_that_have_one_reading():
+    frame = SLOTS.with_columns(
+        q=LISTS.last(), one=LISTS.tail(1).list.to_array(1), p_bad=LISTS.reverse(), tags=[1, 2]
+    )
+    tagged = pl.col("q") * pl.col("tags").list.first()
+    for second in LISTS.get(1), ARRAYS.last(), pl.col("one").arr.first(), tagged:
+        assert values(frame, pu.decide(second, FLAGS)) == [0, 1]
+    assert values(frame, pu.decide((1 - LISTS.first()).alias("p"), FLAGS)) == [0, 1]
+    named = pl.col("p_bad").list.first()
+    assert values(frame, pu.decide(named, COSTS)) == ["pass", "flag"]
+    assert values(frame, pu.decide_labels(named)) == [[], ["bad"]]
+
+
+@pytest.mark.parametrize("hidden", [LISTS.first(), 1.0 * pl.col("p_0")])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda p: SLOTS.select(pu.estimate_priors(p, {0: 0.5, 1: 0.5})),
+        lambda p: SLOTS.select(pu.value_of_test(p, FLAGS, {0: {"+": 1}, 1: {"+": 1}})),
+        lambda p: SLOTS.select(pu.decide_set(p, [1, 0.6])),
+        lambda p: pu.fit_calibration(SLOTS, probabilities=p, actual="y"),
+        lambda p: pu.threshold_curve(SLOTS, FLAGS, probability=p, actual="y"),
+        lambda p: pu.decision_curve(SLOTS, probability=p, actual="y"),
+        lambda p: pu.rejection_curve(SLOTS, FLAGS, probabilities=p, actual="y"),
+        lambda p: pu.reliability(SLOTS, FLAGS, probabilities=p, actual="y"),
+        lambda p: pu.sensitivity(SLOTS, FLAGS, probabilities=p, vary={(1, 0): [1, 9]}),
+    ],
+)
+def test_every_step_asks_which_outcome_a_formula_is_for(hidden, use):
+    with pytest.raises(pu.BindingError, match="the probability of"):
+        use(hidden)
+
+
+def test_a_stored_struct_may_be_numbered_by_position():
+    numbers = [str(k) for k in range(12)]
+    table, classes = pu.Cost.zero_one(numbers), sorted(numbers)
+    frame = pl.DataFrame({"p": [{name: float(name == "2") for name in numbers}]})
+    assert "rename_columns" in remedies(frame, pu.decide("p", table))
+    renamed = pl.col("p").struct.rename_fields([f"p_{label}" for label in classes])
+    assert values(frame, pu.decide(renamed, table)) == ["10"]
+    assert values(frame, pu.decide("p", table, outcomes=numbers)) == ["2"]
+    assert values(frame, pu.decide("p", pu.Cost.zero_one(range(12)))) == [2]
+
+
+def test_fields_that_were_just_named_after_labels_are_no_positions():
+    from sklearn.tree import DecisionTreeClassifier
+
+    numbers = [str(k) for k in range(12)]
+    table, even = pu.Cost.zero_one(numbers), dict.fromkeys(numbers, 1 / 12)
+    frame = pl.DataFrame({"x": [2], "top": [[{"label": "2", "score": 0.9}]]})
+    model = DecisionTreeClassifier().fit([[k] for k in range(12)] * 2, [*range(12)] * 2)
+    for made in (
+        pu.from_labels("top", outcomes=numbers),
+        pu.from_labels("top", outcomes=numbers, strict=False),
+        pu.from_model(model, "x"),
+        pu.to_probabilities(pu.forecast.point("x"), range(11), numbers),
+    ):
+        assert values(frame, made.utility.decide(table)) == ["2"]
+        assert values(frame, pu.shift_priors(made, even, even).utility.decide(table)) == ["2"]
+    policy = pu.Policy("top", table, source_priors=even, target_priors=even)
+    assert values(frame, policy.decide()) == ["2"]

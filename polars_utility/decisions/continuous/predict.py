@@ -26,6 +26,7 @@ from polars_utility.forecast.column import Forecast
 from polars_utility.labels import as_labels, text
 from polars_utility.losses.builtin import LIKELIEST
 from polars_utility.losses.loss import Loss, as_loss
+from polars_utility.probabilities.chain import named_by_label
 
 
 def predict(
@@ -214,4 +215,4 @@ def to_probabilities(
 
         return Step(run, pl.Struct(dict.fromkeys(names, pl.Float64)))
 
-    return rowwise(forecast, plan, extras).alias("probabilities")
+    return named_by_label(rowwise(forecast, plan, extras).alias("probabilities"))

@@ -17,7 +17,14 @@ from polars_utility.decisions.sets.lists import LabelLists
 from polars_utility.decisions.sets.table_inputs import complaint_with_cells, guarded
 from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.labels import Labels, Lookup, from_names, listed
-from polars_utility.probabilities.binding import Binding, Outcomes, bind, bind_without_table, stated
+from polars_utility.probabilities.binding import (
+    FIRST_SLOT,
+    Binding,
+    Outcomes,
+    bind,
+    bind_without_table,
+    stated,
+)
 from polars_utility.probabilities.chain import checking
 from polars_utility.probabilities.complaints import refusal
 from polars_utility.probabilities.layout import Layout
@@ -139,7 +146,7 @@ def _bind(layout: Layout, labels: Labels | None, given: Labels | None) -> Bindin
         raise BindingError(error.cause, _SIGMOID) from None
     if layout.shape != "single":
         return bind_without_table(layout, given) if labels is None else bind(layout, labels, given)
-    own = given or from_names([layout.name])
+    own = given or from_names([layout.name.removesuffix(FIRST_SLOT)])
     if len(own) != 1 or (labels is not None and Lookup(labels).permutation(own) is None):
         raise BindingError(
             f"The labels are {listed(labels or own)} but the only column is {layout.name!r}. "
