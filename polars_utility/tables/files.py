@@ -1,7 +1,6 @@
 """Table files: CSV, TSV, xlsx, JSON and TOML."""
 
 import contextlib
-import io
 import json
 import re
 import tomllib
@@ -16,7 +15,7 @@ import polars as pl
 
 from polars_utility.errors import Advice, FileError, UtilityError
 from polars_utility.labels import Lookup, listed
-from polars_utility.tables import grids
+from polars_utility.tables import grids, workbooks
 from polars_utility.tables.cells import Cells, cell_name, check_size
 from polars_utility.tables.frames import Sheet, could_start_with_row_numbers, from_sheet
 from polars_utility.tables.headers import Unit, names_actions
@@ -91,15 +90,12 @@ def _refuse_pandas_layouts(text: str, sheet: Sheet, cells: Cells) -> None:
 
 def _from_workbook(content: bytes, name: str | None, as_table: Callable[[Sheet], Cells]) -> Cells:
     tables, errors = {}, []
-    for title, (cells, hidden) in _worksheets(content, name).items():
+    for title, (cells, fault) in workbooks.worksheets(content, name).items():
         width = max(map(len, cells), default=0)
         rows = [[*map(as_text, row), *[""] * (width - len(row))] for row in cells]
         try:
-            if hidden:
-                raise FileError(
-                    f"The cell {hidden[0]} of the sheet {title!r} is in a hidden row or column, "
-                    "which may or may not belong to the table. Show it, or delete it."
-                )
+            if fault:
+                raise FileError(fault)
             sheet = grids.from_grid(rows, cells, typed_column)
             tables[title] = as_table(replace(sheet, titles=[title, *sheet.titles]))
         except UtilityError as error:
@@ -114,33 +110,6 @@ def _from_workbook(content: bytes, name: str | None, as_table: Callable[[Sheet],
     if not tables:
         raise max(errors, key=lambda error: error[0])[2] if errors else FileError("It is empty.")
     return tables.popitem()[1]
-
-
-def _worksheets(content: bytes, name: str | None) -> dict[str, tuple[list[list[Any]], list[str]]]:
-    """The cells of the named sheet, or of every visible one, and the places of hidden values."""
-    try:
-        import openpyxl
-    except ImportError:
-        raise FileError('Reading xlsx needs: pip install "polars-utility[excel]"') from None
-    found = {}
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
-        for sheet in book.worksheets:
-            if sheet.title == name or (name is None and sheet.sheet_state == "visible"):
-                found[sheet.title] = list(map(list, sheet.values)), _hidden(sheet)
-    except Exception as error:  # A damaged workbook raises whatever zipfile or the XML parser do.
-        raise FileError(f"It is not valid xlsx: {error}.") from None
-    if name is not None and not found:
-        raise FileError(f"It has no sheet {name!r}, only {listed(book.sheetnames)}.")
-    return found
-
-
-def _hidden(sheet: Any) -> list[str]:
-    rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
-    spans = (column for column in sheet.column_dimensions.values() if column.hidden)
-    columns = {number for span in spans for number in range(span.min, span.max + 1)}
-    filled = (cell for row in sheet.rows for cell in row if cell.value is not None)
-    return [cell.coordinate for cell in filled if cell.row in rows or cell.column in columns]
 
 
 def _json(text: str) -> Any:

@@ -1,6 +1,8 @@
 import csv
 import json
 import math
+import re
+import zipfile
 from functools import partial
 
 import openpyxl
@@ -290,6 +292,36 @@ def test_hidden_cells_are_neither_read_nor_passed_over(tmp_path, side, place):
                 pu.Cost.read(path)
         else:
             assert pu.Cost.read(path)["x", "old"] == 1
+
+
+def workbook_with_formula(path, stored, is_computed, kind="n"):
+    """A workbook with =3*3 in B3, and the value that a program has stored for it."""
+    book = openpyxl.Workbook()
+    for row in [["outcome", "pass", "flag"], ["ok", 0, 1], ["bad", 9, 0]]:
+        book.active.append(row)
+    book.active["B3" if kind == "n" else "B4"] = "=3*3"
+    book.calculation.fullCalcOnLoad = None if is_computed else True
+    book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    cell = f' t="{kind}"><f>3*3</f><v>{stored}</v></c>'.encode()
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, re.sub(rb"><f>.*?</c>", cell, part))
+    return path
+
+
+@pytest.mark.parametrize("stored", ["", 0], ids=["openpyxl", "XlsxWriter"])
+def test_a_formula_that_was_never_computed_is_refused(tmp_path, stored):
+    with pytest.raises(pu.FileError, match=r"B3 of the sheet 'Sheet' .* never been computed"):
+        pu.Cost.read(workbook_with_formula(tmp_path / "a.xlsx", stored, False))
+
+
+def test_a_formula_counts_by_its_computed_value(tmp_path):
+    path = tmp_path / "a.xlsx"
+    assert pu.Cost.read(workbook_with_formula(path, 9, False)) == COSTS
+    assert pu.Cost.read(workbook_with_formula(path, "", True, "str")) == COSTS
+    assert pu.Cost.read(workbook_with_formula(path, 0, True))["bad", "pass"] == 0
 
 
 def test_workbooks(tmp_path):
