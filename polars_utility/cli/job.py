@@ -14,7 +14,7 @@ from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, column, never_
 from polars_utility.cli.inputs.csv_files import MALFORMED
 from polars_utility.cli.inputs.files import STANDARD_STREAM, format_in_name
 from polars_utility.cli.inputs.source import Source, identity
-from polars_utility.cli.inputs.types import TYPES, converted, infer_types
+from polars_utility.cli.inputs.types import TYPES, converted, infer_types, never_rounded
 from polars_utility.cli.options import Given
 from polars_utility.errors import InvalidDataError, SpecificationError
 from polars_utility.io.delta import is_table, partition_keys
@@ -135,6 +135,12 @@ class Job:
                 f"The input already has {listed(taken)}. Pass --overwrite to replace that, or "
                 f"{other}."
             )
+        # A number that the rule reads is used as a float, and so may be written as one.
+        source.copy_unchanged(
+            name
+            for name in schema
+            if name not in names and (work.kinds.get(name) != "number" or name in given["types"])
+        )
         self._cells = Cells(source, work.kinds, work.strict and not given["rejects"])
         self._counts = Counter[str]()
 
@@ -246,8 +252,10 @@ class Job:
             numbers = [
                 n for n in kinds if kinds[n] == "number" and stated.get(n, "float") == "float"
             ]
-            stated = {name: type_name for name, type_name in stated.items() if name not in numbers}
-            columns |= {name: column(name) for name in numbers}
+            for name in numbers:
+                is_stated = stated.pop(name, None)
+                values = column(name)
+                columns[name] = values if is_stated else never_rounded(values, columns[name], name)
             if given["infer_types"]:
                 rows = source.query
                 if source.marks_malformed:

@@ -8,6 +8,8 @@ type Mark = Literal[".", ","]
 
 # 1,000 or 1.000: a thousand in one convention and one in the other.
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"
+# From here on, Float64 no longer holds every integer.
+EXACT_BELOW = 2**53
 _CURRENCY = "[$€£¥₹]"
 _SPACES = r"\s\u{a0}\u{202f}\u{2009}'’"  # noqa: RUF001
 
@@ -82,6 +84,15 @@ def read_numbers(
         written = texts.gather(rest.filter(values.is_not_null()))
         signs.update(written.str.extract(_CURRENCY, 0).drop_nulls().unique())
     return numbers.scatter(rest, values)
+
+
+def same_digits(texts: pl.Expr, values: pl.Expr) -> pl.Expr:
+    """Whether each float prints with the significant digits that its text has."""
+
+    def digits(written: pl.Expr) -> pl.Expr:
+        return written.str.replace_all(r"[eE].*|[^0-9]", "").str.strip_chars("0")
+
+    return digits(values.cast(pl.String)) == digits(texts)
 
 
 def ambiguity(text: str) -> str | None:

@@ -249,3 +249,18 @@ def test_the_dash_of_an_accounting_format_is_zero(zero, five):
     assert result["decision"].to_list() == ["pass", "flag", None]
     write("t.csv", f"outcome,pass,flag\nok,{zero},1\nbad,{five},{zero}\n")
     assert decisions("", "p_bad\n0.16\n0.17\n", table="t.csv") == ["pass", "flag"]
+
+
+@pytest.mark.parametrize("options", ["", "--infer-types", "--rejects r.csv"])
+def test_a_long_integer_that_a_formula_reads_keeps_its_digits(options):
+    write("in.csv", "p_bad,amount\n0.5,-9007199254740993\n0.5,3\n")
+    line = f"decide in.csv --cost per_row.csv -o out.parquet {options}"
+    assert "--types amount=int or --types amount=text" in refusal(line)
+    rows = decide("--types amount=int", table="per_row.csv").select("amount", "decision").rows()
+    assert rows == [(-9007199254740993, "pass"), (3, "flag")]
+    assert decide("--types amount=text", table="per_row.csv")["amount"][0] == "-9007199254740993"
+
+
+def test_large_floats_that_a_formula_reads_are_written_as_floats():
+    content = f"p_bad,amount\n0.5,{10**20}\n0.5,{1e23:.18e}\n0.5,33.33333333333333333333\n"
+    assert decide("", content, "per_row.csv")["amount"].to_list() == [1e20, 1e23, 100 / 3]

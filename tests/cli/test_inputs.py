@@ -184,6 +184,30 @@ def test_no_integer_changes_in_ndjson(wrap):
     assert decide("--types id=text", source="data")["id"].to_list() == values[::-1]
 
 
+@pytest.mark.parametrize(
+    "number", ["12345678901234.567891", "-99999999999999.99", "1.0000000000000000001e-5"]
+)
+@pytest.mark.parametrize("wrap", ["{}", "[0.5, {}]", '{{"é": {}, "b": "x"}}'])
+def test_no_decimal_changes_in_ndjson(number, wrap):
+    values = [wrap.format(1.5), wrap.format(number)]
+    write("in.ndjson", "\r\n \r\n".join(f'{{"p_bad": 0.5, "x": {value}}}' for value in values))
+    message = refusal("decide in.ndjson --cost costs.csv -o out.ndjson")
+    assert f"line 3 of in.ndjson the number {number}" in message
+    assert "--types x=text" in message
+    assert decide("--types x=text", source="in.ndjson")["x"].to_list() == values
+
+
+def test_a_long_decimal_beside_text_keeps_its_digits_in_ndjson():
+    write("in.ndjson", '{"p_bad":0.5,"x":"none"}\n{"p_bad":0.5,"x":12345678901234.567891}')
+    assert decide(source="in.ndjson")["x"].to_list() == ["none", "12345678901234.567891"]
+
+
+def test_long_scores_and_floats_that_are_printed_long_pass_in_ndjson():
+    row = f'{{"p_bad": 0.33333333333333333333, "a": {0.1:.17g}, "b": {0.7:.18e}, "c": {2**-44}}}'
+    write("in.ndjson", row)
+    assert decide(source="in.ndjson").rows() == [(1 / 3, 0.1, 0.7, 2**-44, "flag")]
+
+
 def test_large_numbers_of_one_kind_pass_through_ndjson():
     rows = [{"p_bad": 0.5, "id": 2**63 + i, "x": 1e300} for i in range(2)]
     write("in.ndjson", "\n".join(map(json.dumps, rows)))
@@ -322,9 +346,10 @@ def test_int96_times_of_other_writers_are_kept_or_refused():
     assert decide("--columns p_bad", source="in.parquet")["end"].to_list() == ENDS_OF_TIME
 
 
-def test_a_delta_table_of_int96_times_keeps_their_years():
+@pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [{"t": t}]], ids=["plain", "nested"])
+def test_a_delta_table_of_int96_times_keeps_their_years(wrap):
     deltalake = pytest.importorskip("deltalake")
-    times = [time.replace(tzinfo=dt.UTC) for time in ENDS_OF_TIME]
+    times = [wrap(time.replace(tzinfo=dt.UTC)) for time in ENDS_OF_TIME]
     rows = pa.table({"p_bad": [0.5, 0.5], "end": times})
     deltalake.write_deltalake("table", rows)
     (file,), (log,) = Path("table").glob("*.parquet"), Path("table").glob("_delta_log/*.json")

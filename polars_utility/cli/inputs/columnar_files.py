@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,21 +16,34 @@ from polars_utility.text import storage
 _NANOSECONDS, _MICROSECONDS = pl.Datetime("ns"), pl.Datetime("us")
 
 
+class Footer(NamedTuple):
+    """What a file says of itself: its types, those to read it with, and pandas' ids."""
+
+    stored: pl.Schema
+    schema: pl.Schema
+    ids: tuple[str, range] | None
+
+
 def scan(files: Sequence[DataFile], reading: Reading) -> list[tuple[DataFile, pl.LazyFrame]]:
     """One query for all the files, or one for each if some need a change to fit the others."""
     with ThreadPoolExecutor(16) as pool:  # In a bucket, each footer is a request.
-        stored = list(pool.map(lambda file: schema_of(file, reading), files))
-        schemas = list(pool.map(lambda f, s: _with_whole_times(f, s, reading), files, stored))
-        ranges = list(pool.map(lambda file: _pandas_range(file, reading), files))
+        footers = list(pool.map(lambda file: _footer(file, reading), files))
+    schemas = _without_null_types([footer.schema for footer in footers])
     keys, mixed = _key_types(files, schemas[0]), _of_mixed_width(schemas)
     # Polars would put a folder's value in place of a column that the file holds.
     shadows = any(key in schema for key in keys or () for schema in schemas)
-    if not (shadows or mixed or any(ranges) or schemas != stored or _mix_zones(schemas)):
+    changed = any(f.ids or f.stored != own for f, own in zip(footers, schemas, strict=True))
+    if not (shadows or mixed or changed or _mix_zones(schemas)):
         return [(files[0], scan_as_stored(files, reading, keys))]
     scanned = []
-    for file, found, schema, ids in zip(files, stored, schemas, ranges, strict=True):
-        stated = {} if schema == found else {"schema": schema}
+    for file, (stored, found, ids), schema in zip(files, footers, schemas, strict=True):
+        stated = {} if found == stored else {"schema": found}
         query = scan_as_stored([file], reading, **stated).with_columns(
+            pl.selectors.by_name(name).as_expr().cast(dtype)
+            for name, dtype in schema.items()
+            if dtype != found[name]
+        )
+        query = query.with_columns(
             _key_value(file.keys[key], dtype).alias(key)
             for key, dtype in (keys or {}).items()
             if key not in schema
@@ -61,23 +74,37 @@ def scan_as_stored(
 
 def schema_of(file: DataFile, reading: Reading) -> pl.Schema:
     with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
-        return scan_as_stored([file], reading).collect_schema()
+        try:
+            return scan_as_stored([file], reading).collect_schema()
+        except pl.exceptions.PanicException as error:
+            if "_interval` type" not in str(error):
+                raise
+            raise FileError(
+                f"{file} has a column of intervals, which Polars cannot read. Write the file "
+                "without it, or with it cast to text."
+            ) from None
 
 
-def _with_whole_times(file: DataFile, schema: pl.Schema, reading: Reading) -> pl.Schema:
+def _footer(file: DataFile, reading: Reading) -> Footer:
+    stored, options = schema_of(file, reading), reading.storage_options
+    with storage.reported(f"Cannot read {file}", file.path, options):
+        if file.format != "parquet":
+            return Footer(stored, stored, _pandas_range(_pandas_record_in_ipc(file, options)))
+        metadata = pl.read_parquet_metadata(file.path, storage_options=options)
+        schema = _with_whole_times(file, stored, metadata, reading)
+    return Footer(stored, schema, _pandas_range(metadata.get("pandas")))
+
+
+def _with_whole_times(
+    file: DataFile, schema: pl.Schema, metadata: dict[str, str], reading: Reading
+) -> pl.Schema:
     """Polars reads Parquet's old INT96 times in nanoseconds, where the year 9999 becomes 2262."""
-    if file.format != "parquet" or not _cut_times(schema):
-        return schema
-    with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
-        metadata = pl.read_parquet_metadata(file.path, storage_options=reading.storage_options)
-        if "ARROW:schema" in metadata:
-            return schema  # The writer's own type was nanoseconds.
-        if "org.apache.spark.version" in metadata:  # Spark has nothing finer than microseconds.
-            types = schema.items()
-            schema = pl.Schema({n: _swapped(_NANOSECONDS, _MICROSECONDS, t) for n, t in types})
-        found = scan_as_stored([file], reading).select(_cut_times(schema))
-        cut = [column.name for column in found.collect(engine="streaming") if column.item()]
-    if cut:
+    if "ARROW:schema" in metadata:
+        return schema  # Any nanoseconds were the writer's own type.
+    if "org.apache.spark.version" in metadata:  # Spark has nothing finer than microseconds.
+        types = schema.items()
+        schema = pl.Schema({n: _swapped(_NANOSECONDS, _MICROSECONDS, t) for n, t in types})
+    if cut := cut_times(scan_as_stored([file], reading), schema, "ns"):
         raise FileError(
             f"In {file}, {listed(cut)} holds times outside the years 1677 to 2262, which would "
             "change. Write the file with times in microseconds."
@@ -85,26 +112,27 @@ def _with_whole_times(file: DataFile, schema: pl.Schema, reading: Reading) -> pl
     return schema
 
 
-def _cut_times(schema: pl.Schema) -> list[pl.Expr]:
-    """For each column with nanoseconds, whether it has the value that Polars cuts a time to."""
-    tests = []
+def cut_times(query: pl.LazyFrame, schema: pl.Schema, unit: str) -> list[str]:
+    """The columns with times in this unit that hold the value which Polars cuts an INT96 to."""
+    tests, limit = [], (2**63 - 1) // (1 if unit == "ns" else 1000)
     for name, dtype in schema.items():
-        if parts := list(_nanoseconds(pl.selectors.by_name(name).as_expr(), dtype)):
-            is_cut = (part.to_physical().eq(2**63 - 1).any() for part in parts)
+        if parts := list(_times(pl.selectors.by_name(name).as_expr(), dtype, unit)):
+            is_cut = (part.to_physical().eq(limit).any() for part in parts)
             tests.append(pl.any_horizontal(is_cut).alias(name))
-    return tests
+    found = query.select(tests).collect(engine="streaming") if tests else pl.DataFrame()
+    return [column.name for column in found if column.item()]
 
 
-def _nanoseconds(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
+def _times(values: pl.Expr, dtype: Any, unit: str) -> Iterator[pl.Expr]:
     if isinstance(dtype, pl.Struct):
         for place, field in enumerate(dtype.fields):
-            yield from _nanoseconds(values.struct[place], field.dtype)
+            yield from _times(values.struct[place], field.dtype, unit)
     elif isinstance(dtype, pl.List):
-        yield from _nanoseconds(values.explode(empty_as_null=False), dtype.inner)
+        yield from _times(values.explode(empty_as_null=False), dtype.inner, unit)
     elif isinstance(dtype, pl.Map):
         entry = pl.Struct({"key": dtype.key, "value": dtype.value})
-        yield from _nanoseconds(values.map.entries(), pl.List(entry))
-    elif dtype == _NANOSECONDS:
+        yield from _times(values.map.entries(), pl.List(entry), unit)
+    elif isinstance(dtype, pl.Datetime) and dtype.time_unit == unit:
         yield values
 
 
@@ -154,10 +182,8 @@ def _key_value(text: str | None, dtype: pl.DataType) -> pl.Expr:
     )
 
 
-def _pandas_range(file: DataFile, reading: Reading) -> tuple[str, range] | None:
+def _pandas_range(record: str | bytes | None) -> tuple[str, range] | None:
     """A named index of evenly spaced ids, which pandas writes as metadata and not as a column."""
-    with storage.reported(f"Cannot read {file}", file.path, reading.storage_options):
-        record = _pandas_record(file, reading.storage_options)
     with contextlib.suppress(ValueError, LookupError, TypeError):
         (index,) = json.loads(record or "{}")["index_columns"]
         if isinstance(index["name"], str):
@@ -165,9 +191,7 @@ def _pandas_range(file: DataFile, reading: Reading) -> tuple[str, range] | None:
     return None
 
 
-def _pandas_record(file: DataFile, options: dict[str, Any] | None) -> str | bytes | None:
-    if file.format == "parquet":
-        return pl.read_parquet_metadata(file.path, storage_options=options).get("pandas")
+def _pandas_record_in_ipc(file: DataFile, options: dict[str, Any] | None) -> bytes | None:
     import pyarrow as pa
 
     remote = storage.is_url(file.path)
@@ -185,6 +209,24 @@ def _with_range(query: pl.LazyFrame, name: str, ids: range) -> pl.LazyFrame:
     if name in query.collect_schema() or len(ids) != query.select(pl.len()).collect().item():
         return query
     return query.with_row_index(name).with_columns(pl.first().cast(pl.Int64) * ids.step + ids.start)
+
+
+def _without_null_types(schemas: list[pl.Schema]) -> list[pl.Schema]:
+    """pandas gives a column with no values the type Null. It gets that of the other files."""
+    known: dict[str, Any] = {}
+    for schema in schemas:
+        for name, dtype in schema.items():
+            known[name] = _filled(known.get(name, dtype), dtype)
+    return [pl.Schema({n: _filled(t, known[n]) for n, t in own.items()}) for own in schemas]
+
+
+def _filled(dtype: Any, other: Any) -> Any:
+    if isinstance(dtype, pl.Struct) and isinstance(other, pl.Struct):
+        others = other.to_schema()
+        return pl.Struct({n: _filled(t, others.get(n, t)) for n, t in dtype.to_schema().items()})
+    if isinstance(dtype, pl.List) and isinstance(other, pl.List):
+        return pl.List(_filled(dtype.inner, other.inner))
+    return other if isinstance(dtype, pl.Null) else dtype
 
 
 def _of_mixed_width(schemas: Sequence[pl.Schema]) -> list[str]:

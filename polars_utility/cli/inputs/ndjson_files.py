@@ -1,25 +1,33 @@
 """NDJSON input, in which every row has a say in the types and no number changes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NoReturn
 
 import polars as pl
 
 from polars_utility.cli.inputs import text_files
 from polars_utility.cli.inputs.files import DataFile, Reading
+from polars_utility.cli.inputs.ndjson_numbers import (
+    Written,
+    as_json,
+    has_huge_floats,
+    may_hold_decimals,
+    may_round_decimals,
+    rounded,
+)
 from polars_utility.cli.inputs.text_files import read_lines, scan_blocks
 from polars_utility.errors import FileError
 
-# From here on, Float64 no longer holds every integer.
-_EXACT_BELOW = 2**53
-
 
 class NdjsonFiles:
-    """Files that share one schema, in which keys with a stated type are read as text."""
+    """Files that share one schema, in which keys with a stated type are read as text.
 
-    def __init__(self, files: list[DataFile], reading: Reading) -> None:
-        self._reading = reading
+    Decimals keep all their digits in the keys that `copied` holds when the query runs.
+    """
+
+    def __init__(self, files: list[DataFile], reading: Reading, copied: Collection[str]) -> None:
+        self._reading, self._copied = reading, copied
         merged = pl.LazyFrame()
         for file in files:
             for line, block in self._blocks(file):
@@ -54,36 +62,42 @@ class NdjsonFiles:
                 frame = pl.read_ndjson(block, schema=self._schema)
             except pl.exceptions.PolarsError as error:
                 _explain(file, line, block, error, self._schema)
-            if doubtful := [column.name for column in frame if _has_huge_floats(column)]:
-                for number, row in _rows(file, line, block):
-                    for key in doubtful:
-                        if (lost := _rounded(row.get(key), self._schema[key])) is not None:
-                            raise FileError(
-                                f"The key {key!r} holds decimal numbers, and in line {number:,} "
-                                f"of {file} the integer {lost}, which would change beside them. "
-                                f"Pass --types {key}=text, or put quotes around the values."
-                            )
+            doubtful = {column.name for column in frame if has_huge_floats(column)}
+            copied = [
+                column.name
+                for column in frame
+                if column.name in self._copied
+                and (column.name in self._reading.types or may_hold_decimals(column))
+            ]
+            if copied and may_round_decimals(block):
+                doubtful.update(copied)
+            if doubtful:
+                frame = self._unrounded(frame, sorted(doubtful), file, _rows(file, line, block))
             yield frame
 
-
-def _has_huge_floats(values: pl.Series) -> bool:
-    if isinstance(values.dtype, pl.Struct):
-        return any(map(_has_huge_floats, values.struct.unnest()))
-    if isinstance(values.dtype, pl.List):
-        return _has_huge_floats(values.explode(empty_as_null=False))
-    return values.dtype.is_float() and (values.abs() >= _EXACT_BELOW).any()
-
-
-def _rounded(value: Any, dtype: Any) -> int | None:
-    """An integer within `value` that is too large for the floats that it is read as."""
-    inner: list[tuple[Any, Any]] = []
-    if isinstance(value, dict) and isinstance(dtype, pl.Struct):
-        inner = [(value.get(field.name), field.dtype) for field in dtype.fields]
-    elif isinstance(value, list) and isinstance(dtype, pl.List):
-        inner = [(item, dtype.inner) for item in value]
-    elif isinstance(value, int) and dtype.is_float() and abs(value) > _EXACT_BELOW:
-        return value
-    return next((lost for pair in inner if (lost := _rounded(*pair)) is not None), None)
+    def _unrounded(
+        self,
+        frame: pl.DataFrame,
+        keys: list[str],
+        file: DataFile,
+        rows: Iterator[tuple[int, dict[str, Any]]],
+    ) -> pl.DataFrame:
+        """Polars reads even text through a float. Such text is mended, and a float raises."""
+        texts = {key: frame[key].to_list() for key in keys if self._schema[key] == pl.String}
+        for place, (number, row) in zip(range(frame.height), rows, strict=True):
+            for key in keys:
+                lost = rounded(row.get(key), self._schema[key], key in self._copied)
+                if lost is None:
+                    continue
+                if key not in texts:
+                    raise FileError(
+                        f"The key {key!r} holds decimal numbers, and in line {number:,} of {file} "
+                        f"the {'integer' if isinstance(lost, int) else 'number'} {lost}, which "
+                        f"would change as a float. Pass --types {key}=text, or put quotes around "
+                        "the values."
+                    )
+                texts[key][place] = as_json(row[key])
+        return frame.with_columns(pl.Series(key, own, pl.String) for key, own in texts.items())
 
 
 def _rows(file: DataFile, first: int, block: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -94,7 +108,7 @@ def _rows(file: DataFile, first: int, block: bytes) -> Iterator[tuple[int, dict[
         if not line.strip():
             continue
         try:
-            row = json.loads(line.decode(), parse_constant=refuse)
+            row = json.loads(line.decode(), parse_float=Written, parse_constant=refuse)
             cause = None if isinstance(row, dict) else "it is a list or a lone value"
         except json.JSONDecodeError as error:
             cause = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
@@ -135,7 +149,7 @@ def _explain(
 _KINDS = {
     bool: "true or false",
     int: "a number",
-    float: "a number",
+    Written: "a number",
     str: "text",
     list: "a list",
     dict: "an object",

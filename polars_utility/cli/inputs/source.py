@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,11 +76,12 @@ class Source:
         files = [file if streams and file.path == STANDARD_STREAM else _stored(file, reading, stack)
                  for file in self.files]  # fmt: skip
         self._csv_files: list[CsvFile] = []
+        self._copied: set[str] = set()
         if self.format == "csv":
             self._csv_files = [CsvFile(file, reading, keep_malformed) for file in files]
             self.parts = list(map(_csv_part, self._csv_files))
         elif self.format == "ndjson":
-            shared = NdjsonFiles(files, reading)
+            shared = NdjsonFiles(files, reading, self._copied)
             self.parts = [_with_keys(_part(file, shared.scan(file)), file) for file in files]
         elif self.format == "delta":
             self.parts = [_part(file, _scan_delta(file, reading)) for file in files]
@@ -99,12 +100,20 @@ class Source:
         """How many rows of separators alone were skipped."""
         return sum(file.empty_rows for file in self._csv_files)
 
+    def copy_unchanged(self, names: Iterable[str]) -> None:
+        """These columns go to an output, so a decimal in them may not be rounded as it is read."""
+        self._copied.update(self.spellings.get(name, name) for name in names)
+
     def resolve(self, names: Sequence[str], purpose: str) -> list[str]:
         """The input's own spelling of each name; letter case may differ."""
         present = self.schema.names()
         found = list(map(Lookup(present).find, names))
         if absent := [name for name, index in zip(names, found, strict=True) if index is None]:
-            raise BindingError(f"{purpose} needs {listed(absent)}, but {self.describe()}")
+            dotted = [own for own in present if own.partition(".")[0] in absent]
+            hint = "".join(
+                f' In a formula, put a name with a dot in double quotes: "{n}".' for n in dotted[:1]
+            )
+            raise BindingError(f"{purpose} needs {listed(absent)}, but {self.describe()}{hint}")
         return [present[index] for index in found if index is not None]
 
     def describe(self) -> str:
@@ -207,10 +216,8 @@ def _scan_delta(file: DataFile, reading: Reading) -> pl.LazyFrame:
         # Opening the table once fixes its version for every query of the command.
         table, options = open_table(file.path, reading.storage_options)
         query = pl.scan_delta(table, storage_options=options)
-        query.collect_schema()
-        # Spark stores times as INT96, and Polars cuts those after the year 2262 to this value.
-        is_cut = pl.selectors.datetime().as_expr().to_physical().eq((2**63 - 1) // 1000).any()
-        if any(column.item() for column in query.select(is_cut).collect(engine="streaming")):
+        # Spark stores times as INT96, and only their values show whether Polars has cut some.
+        if columnar_files.cut_times(query, query.collect_schema(), "us"):
             from pyarrow.dataset import ParquetReadOptions
 
             whole = {"parquet_read_options": ParquetReadOptions(coerce_int96_timestamp_unit="us")}

@@ -8,6 +8,7 @@ import polars as pl
 from polars_utility._engine.expressions import Step, per_batch
 from polars_utility.cli.inputs.cells import column, present
 from polars_utility.errors import InvalidDataError
+from polars_utility.text.numbers import EXACT_BELOW, same_digits
 
 _WHOLE = "-?(0|[1-9][0-9]*)"
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -25,15 +26,9 @@ class ColumnType(NamedTuple):
         return pl.when(texts.str.contains(f"^(?:{self.pattern})$")).then(self.convert(texts))
 
 
-def _significant_digits(texts: pl.Expr) -> pl.Expr:
-    return texts.str.replace_all(r"[eE].*|[-.]", "").str.strip_chars("0")
-
-
 def _float(texts: pl.Expr) -> pl.Expr:
     values = texts.cast(pl.Float64, strict=False)
-    return pl.when(_significant_digits(values.cast(pl.String)) == _significant_digits(texts)).then(
-        values
-    )
+    return pl.when(same_digits(texts, values)).then(values)
 
 
 def _moment(texts: pl.Expr) -> pl.Expr:
@@ -76,6 +71,25 @@ def converted(texts: pl.Expr, name: str, type_name: str) -> pl.Expr:
         return values
 
     return per_batch([texts], Step(run, wanted.dtype))
+
+
+def never_rounded(values: pl.Expr, texts: pl.Expr, name: str) -> pl.Expr:
+    """The floats that were read from `texts`. A long integer that has lost digits raises."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        if (is_long := series[0].abs() >= EXACT_BELOW).any():
+            long = pl.DataFrame({"value": series[0], "text": series[1]}).filter(is_long)
+            value, text = pl.col("value"), pl.col("text")
+            # With an exponent, it was a float already.
+            lost = long.filter(~same_digits(text, value), ~text.str.contains("[eE]"))
+            if lost.height:
+                raise InvalidDataError(
+                    f"The column {name!r} holds {lost['text'][0][:100]}, which would lose digits "
+                    f"as a float in the output. Pass --types {name}=int or --types {name}=text."
+                )
+        return series[0]
+
+    return per_batch([values, texts], Step(run, pl.Float64()))
 
 
 def infer_types(query: pl.LazyFrame, names: Sequence[str]) -> Mapping[str, str]:
