@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 import polars as pl
 
+from polars_utility._engine.kernels.labelled import UNKNOWN_LABEL
 from polars_utility.cli.inputs.source import Source
 from polars_utility.errors import BindingError
 from polars_utility.labels import Labels, Lookup, bind_names, listed, named_by, text
-from polars_utility.probabilities.labelled import is_labelled
+from polars_utility.probabilities.labelled import REASONS, LabelledScores, is_labelled
 from polars_utility.probabilities.names import says_logit, says_probability
 from polars_utility.probabilities.vectors import is_vector
 from polars_utility.text.numbers import read_numbers
@@ -31,7 +32,8 @@ def find_columns(
         fields = [field.name for field in dtype.fields] if isinstance(dtype, pl.Struct) else []
         # Spark keeps the features and the margins in vectors too.
         by_spark = is_vector(dtype) and name == "probability"
-        if by_spark or is_labelled(dtype) or bind_names(fields, outcomes):
+        labelled = is_labelled(dtype) and not _has_other_labels(source, name, outcomes)
+        if by_spark or labelled or bind_names(fields, outcomes):
             readings.append([name])
     if not readings and set(outcomes) == set(range(len(outcomes))):
         readings = [
@@ -49,6 +51,17 @@ def find_columns(
     if readings[0][0] in plain:
         _require_plausible(source, readings[0], logits)
     return readings[0]
+
+
+def _has_other_labels(source: Source, name: str, outcomes: Labels) -> bool:
+    """Whether a Map or a list of Structs is about something else, as tags or items are."""
+    first, reader = source.parts[0].first_rows([name]).to_struct(), LabelledScores(outcomes)
+    try:
+        if reader.probabilities(first, strict=False).count():
+            return False
+    except BindingError:
+        return True
+    return reader.reasons(first).drop_nulls().unique().to_list() == [REASONS[UNKNOWN_LABEL]]
 
 
 def names_outcome(name: str, outcomes: Labels) -> bool:

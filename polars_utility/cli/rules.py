@@ -1,12 +1,13 @@
 """The table or policy that a command's options describe."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from polars_utility.cli import options
 from polars_utility.cli.discovery import find_columns, require_logits, require_named_outcome
-from polars_utility.cli.inputs.cells import NUMERIC, Kind, kinds_in
+from polars_utility.cli.inputs.cells import NUMERIC, Kind, Tested, kinds_in
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.job import open_source
 from polars_utility.cli.options import Given
@@ -151,7 +152,9 @@ def columns_read(policy: Policy) -> dict[str, Kind]:
         for groups in key_columns(calibration):
             if not isinstance(key := groups.keys[0], str):
                 kinds.setdefault(groups.name, type(key).__name__)
-            elif kinds.get(groups.name) not in NUMERIC:
+            elif isinstance(use := kinds.get(groups.name), Tested):
+                kinds[groups.name] = replace(use, kind=groups)
+            elif use not in NUMERIC:
                 kinds[groups.name] = groups
     if policy.labels:
         kinds[policy.labels] = outcomes_of(policy)

@@ -106,7 +106,8 @@ class ArrowColumns:
             if name in self._unreadable:
                 raise BindingError(
                     f"Polars cannot hold the column {name!r}, of type {self._unreadable[name]}. "
-                    "Cast it in the source: a decimal to a double, or a time to a named zone."
+                    "Cast it in the source: a decimal to a double, an interval to text, or a time "
+                    "to a named zone."
                 )
 
     def frame(self, batches: Sequence[pa.RecordBatch], names: Sequence[str]) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from polars_utility.tables import cells as building
 from polars_utility.tables import changes, display, files, geometry, presets, stored
 from polars_utility.tables.cells import Cells
 from polars_utility.tables.formulas.formula import Formula, check_not_columns
+from polars_utility.tables.formulas.operations import COMPARISONS
 from polars_utility.tables.formulas.tree import walk
 from polars_utility.tables.frames import Sheet, from_sheet
 from polars_utility.tables.headers import Unit
@@ -310,6 +311,18 @@ class Table:
         for node in nodes:
             for name in texts.keys() & {x.value for x in node.operands if x.op == "name"}:
                 texts[name] |= {x.value for x in node.operands if x.op == "constant"}
+        return {name: frozenset(found) for name, found in texts.items()}
+
+    @property
+    def compared_texts(self) -> dict[str, frozenset[str]]:
+        """For each of `columns`, the texts that it, or a part of it, is tested for."""
+        texts: dict[str, set[str]] = {name: set() for name in self.columns}
+        formulas = (cell for cell in self._cells.per_row.values() if isinstance(cell, Formula))
+        for test in (node for cell in formulas for node in walk(cell.root)):
+            if test.op in (*COMPARISONS, "IN", "LIKE"):
+                found = [test.value, *(x.value for x in test.operands if x.op == "constant")]
+                for name in (x.value for x in walk(test) if x.op == "name"):
+                    texts[name].update(value for value in found if isinstance(value, str))
         return {name: frozenset(found) for name, found in texts.items()}
 
     @functools.cached_property

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 
@@ -227,3 +228,22 @@ def test_errors_are_a_few_plain_lines_and_write_nothing(content, options, messag
 def test_help(command):
     assert command in run("--help")
     assert "--storage-option" in run(f"{command} --help")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "MAP {'a': 'x'}",
+        "MAP {'a': 7}",
+        "MAP {'a': 0.5::DOUBLE}",
+        "[{'sku': 'a', 'n': 2, 'price': 1.5}]",
+    ],
+)
+def test_a_map_or_list_about_something_else_is_not_taken_for_scores(other):
+    duckdb.sql(f"SELECT 0.5::DOUBLE p_bad, {other} other").write_parquet("in.parquet")
+    assert decisions(source="in.parquet") == ["flag"]
+
+
+def test_a_map_of_the_outcomes_is_one_reading():
+    duckdb.sql("SELECT 0.5::DOUBLE p_bad, MAP {'ok': 0.99::DOUBLE} m").write_parquet("in.parquet")
+    assert "['p_bad'] or ['m']" in refusal("decide in.parquet --cost costs.csv -o out.parquet")

@@ -313,3 +313,21 @@ def test_a_date_key_may_be_missing_but_not_written_in_another_way():
     assert pl.read_parquet("out.parquet")["decision"].to_list() == ["flag", "pass"]
     write("new.csv", "p_bad,day\n0.9,1/1/2026\n")
     assert "are dates such as" in refusal(line)
+
+
+def test_a_key_of_whole_floats_is_fitted_as_integers():
+    rows = labelled(600, 0).with_columns(pl.when(pl.col("p_bad") < 0.8).then("shop"))
+    line = "fit in.parquet --cost costs.csv --actual y --by shop -o policy.toml"
+    rows.with_columns(pl.col("shop").cast(pl.Float64).fill_null(np.nan)).write_parquet("in.parquet")
+    run(line)
+    policy = pu.Policy("p_bad", pu.Cost.read("costs.csv")).calibrated(rows, actual="y", by="shop")
+    assert pu.Policy.read("policy.toml").fingerprint == policy.fingerprint
+    rows.with_columns(pl.col("shop") / 2).write_parquet("in.parquet")
+    assert "has type Float64" in refusal(line)
+
+
+def test_a_calibrated_key_is_still_checked_against_the_texts_of_a_formula():
+    write("costs.csv", "outcome,pass,flag\nok,0,1\nbad,9 * (shop = '1'),0\n")
+    run(f"{FIT} --by shop")
+    write("new.csv", "p_bad,shop\n0.9,1.0\n")
+    assert "it holds 1.0" in refusal("decide new.csv --policy policy.toml -o out.csv")

@@ -7,6 +7,7 @@ import lzma
 import math
 import re
 
+import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -220,3 +221,28 @@ def test_an_explanation_beside_another_margin():
     write("in.csv", "p_bad,margin\n0.5,7\n")
     assert "--name" not in refusal(f"{DECIDE} --explain")
     assert decide("--explain --overwrite")["margin"].item() == 4.5 - 0.5
+
+
+def test_a_name_with_a_dot_needs_quotes_in_a_formula():
+    write("in.csv", "p_bad,loan.amount\n0.5,9\n0.5,0\n")
+    write("costs.csv", "outcome,pass,flag\nok,0,1\nbad,2 * loan.amount,0\n")
+    assert 'double quotes: "loan.amount"' in refusal(DECIDE)
+    write("costs.csv", 'outcome,pass,flag\nok,0,1\nbad,2 * "loan.amount",0\n')
+    assert decisions() == ["flag", "pass"]
+
+
+@pytest.mark.parametrize("note", ['say "hi" twice', 'a",b', '5"'])
+def test_quotes_that_spark_escaped(note):
+    write("in.csv", 'p_bad,note\n0.5,"{}"\n'.format(note.replace('"', '\\"')))
+    assert """.option("escape", '"')""" in refusal(DECIDE)
+    write("in.csv", 'p_bad,note\n0.5,"{}"\n'.format(note.replace('"', '""')))
+    assert decide()["note"].to_list() == [note]
+
+
+@pytest.mark.parametrize("wait", ["INTERVAL 2 DAY", "[INTERVAL 2 DAY]"])
+def test_an_interval_of_duckdb(wait):
+    duckdb.sql(f"SELECT 0.5::DOUBLE p_bad, {wait} wait").write_parquet("in.parquet")
+    message = refusal("decide in.parquet --cost costs.csv -o out.csv")
+    assert "in.parquet has a column of intervals" in message
+    duckdb.sql("SELECT p_bad, wait::VARCHAR wait FROM 'in.parquet'").write_parquet("text.parquet")
+    assert decisions(source="text.parquet") == ["flag"]

@@ -69,3 +69,44 @@ def test_a_column_with_no_values_can_be_given_a_type():
     pd.DataFrame({"p_bad": [0.5], "note": [None], "n": [None]}).to_parquet("in.parquet")
     run("decide in.parquet --cost costs.csv -o table --format delta --types note=text,n=int")
     assert pl.read_delta("table").dtypes == [pl.Float64, pl.String, pl.Int64, pl.String]
+
+
+def charge_if(condition):
+    write("mcc.csv", f'outcome,pass,flag\nok,0,1\nbad,"100 * ({condition})",0\n')
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "mcc = '742'",
+        "mcc IN ('742', 'x')",
+        "COALESCE(mcc, '') = '742'",
+        "mcc LIKE '%42'",
+        "RIGHT(mcc, 2) = '42'",
+    ],
+)
+def test_a_code_that_pandas_wrote_as_a_float_does_not_miss_its_text(condition):
+    charge_if(condition)
+    rows = pd.DataFrame({"mcc": [742, 5, None], "p_bad": 0.5})
+    rows.to_csv("in.csv", index=False)
+    assert "--types mcc=text" in refusal("decide in.csv --cost mcc.csv -o out.csv")
+    assert decisions("--types mcc=text", table="mcc.csv")[:2] == ["pass", "pass"]
+    rows.astype({"mcc": "Int64"}).to_csv("in.csv", index=False)
+    assert decisions(table="mcc.csv")[:2] == ["flag", "pass"]
+
+
+@pytest.mark.parametrize("condition", ["mcc = 742", "mcc = '742.0'", "mcc IN ('742', '742.0')"])
+def test_a_formula_may_say_what_a_code_with_a_point_means(condition):
+    charge_if(condition)
+    assert decisions("", "mcc,p_bad\n742.0,0.5\n5.0,0.5\n", "mcc.csv") == ["flag", "pass"]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "feather"])
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_column_with_no_values_in_one_file_takes_the_type_of_the_others(ending, order):
+    files = {"a": (None, [], {"x": None}, None), "b": ("x", ["y"], {"x": 1}, 2.5)}
+    for name, row in files.items():
+        frame = pd.DataFrame([row], columns=["note", "tags", "more", "n"]).assign(p_bad=0.5)
+        getattr(frame, f"to_{ending}")(f"{name}.{ending}")
+    rows = decide(source=" ".join(f"{name}.{ending}" for name in order)).rows()
+    assert rows == [(*files[name], 0.5, "flag") for name in order]

@@ -115,3 +115,9 @@ def test_a_policy_with_a_default_is_evaluated(default, expected, output):
     figures = json.loads(run(f"evaluate {output} --policy policy.toml --actual y --json"))
     found = [figures["evaluation"][name] for name in ("n", "n_missing", "mean_utility")]
     assert found == pytest.approx(expected)
+
+
+def test_inspect_gives_the_thresholds_of_a_policy_for_one_row():
+    run("decide --columns p_bad --cost per_row.csv --save-policy policy.toml")
+    assert ["flag", "0.2", "1"] in words(run("inspect --policy policy.toml --set amount=2"))
+    assert "not for 'lgd'" in refusal("inspect --policy policy.toml --set lgd=2")

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import polars_utility as pu
+from tests.cli.support import decide, refusal, write
 from tests.io.partition_cases import IN_FILES, IN_NAMES, frame_of, spelled
 from tests.support import COSTS
 
@@ -166,3 +167,13 @@ def test_a_model_of_spark_ml_goes_straight_into_a_decision(spark):
         "flag" if r.probability[1] > 0.1 else "pass" for r in result
     ]
     assert {row.decision for row in result} == {"pass", "flag"}
+
+
+def test_the_csv_of_spark_is_read_once_it_doubles_its_quotes(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("costs.csv", "outcome,pass,flag\nok,0,1\nbad,9,0\n")
+    rows = spark.sql("""SELECT 0.5D p_bad, 'say "hi", twice' note""")
+    rows.write.csv(str(tmp_path / "usual"), header=True)
+    assert """.option("escape", '"')""" in refusal("decide usual --cost costs.csv -o out.csv")
+    rows.write.option("escape", '"').csv(str(tmp_path / "doubled"), header=True)
+    assert decide(source="doubled").rows() == [(0.5, 'say "hi", twice', "flag")]

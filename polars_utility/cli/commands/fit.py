@@ -6,7 +6,7 @@ import click
 import polars as pl
 
 from polars_utility.cli import options, rules
-from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, NullTested, column
+from polars_utility.cli.inputs.cells import NUMERIC, Cells, Kind, Tested, column
 from polars_utility.cli.inputs.source import Source
 from polars_utility.cli.inputs.types import infer_types
 from polars_utility.cli.job import check_targets
@@ -75,11 +75,12 @@ def command(**given: Any) -> None:
     kinds = rules.columns_read(policy)
     for name, kind in _group_kinds(source, groups).items():
         # A formula can compute with a whole number or a Boolean, but a float is no key.
-        used = use.kind if isinstance(use := kinds.get(name), NullTested) else use
+        used = use.kind if isinstance(use := kinds.get(name), Tested) else use
         if name not in kinds or (used in (*NUMERIC, None) and kind != "text"):
             kinds[name] = kind
     kinds |= dict.fromkeys(weights, "number") | {actual: rules.outcomes_of(policy)}
     rows = Cells(source, kinds).query.select(pl.selectors.by_name(list(kinds))).collect()
+    rows = rows.with_columns(_whole(rows[name]) for name in groups if rows[name].dtype.is_float())
 
     to_calibrate, to_guarantee = split(rows) if calibrates and targets else (rows, rows)
     if calibrates:
@@ -109,6 +110,13 @@ def _group_kinds(source: Source, groups: list[str]) -> dict[str, Kind]:
             types[name] = "int"
     types |= source.reading.types
     return {name: types[name] if types.get(name) in ("int", "bool") else "text" for name in groups}
+
+
+def _whole(keys: pl.Series) -> pl.Series:
+    """pandas stores whole numbers as floats as soon as one of them is missing."""
+    present = keys.fill_nan(None)
+    whole = present.cast(pl.Int64, strict=False)
+    return whole if whole.cast(keys.dtype).equals(present) else keys
 
 
 def _targets(given: Given) -> list[Rate | Accuracy]:

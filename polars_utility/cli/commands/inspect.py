@@ -6,7 +6,7 @@ import click
 
 from polars_utility.cli import options, rules
 from polars_utility.cli.printing import aligned, show_json
-from polars_utility.labels import positive, text
+from polars_utility.labels import listed, positive, text
 from polars_utility.tables.table import Table
 
 
@@ -20,8 +20,8 @@ from polars_utility.tables.table import Table
 @options.storage
 def command(**given: Any) -> None:
     """Print a table or policy as it was understood, its thresholds, and its unused actions."""
-    policy = rules.read_policy(given) if given["policy"] else None
-    table = rules.read_table(given) if policy is None else policy.table
+    policy = rules.read_policy(given | {"set": {}}) if given["policy"] else None
+    table = rules.read_table(given) if policy is None else _at_row(policy.table, given["set"])
     # A table's thresholds assume that all actions share one probability.
     per_action = policy is not None and policy.plan.per_action
     facts = {} if table is None or per_action else _facts(table, given["outcome"])
@@ -42,6 +42,17 @@ def command(**given: Any) -> None:
         click.echo("It has no thresholds, since each action has its own probabilities.")
     elif table is not None:
         click.echo(f"Its thresholds differ from row to row, with {', '.join(table.columns)}.")
+
+
+def _at_row(table: Table | None, row: dict[str, str]) -> Table | None:
+    """A policy's table for one row. With another parameter, it would no longer be the policy's."""
+    columns = () if table is None else table.columns
+    if others := [name for name in row if name not in columns]:
+        raise click.UsageError(
+            f"With --policy, --set is for the columns in its table ({listed(columns)}), not for "
+            f"{others[0]!r}. To change a parameter, edit the policy's file."
+        )
+    return table.at(**options.numbers(row, "--set")) if table is not None and row else table
 
 
 def _facts(table: Table, outcome: str | None) -> dict[str, Any]:

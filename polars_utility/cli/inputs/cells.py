@@ -1,5 +1,6 @@
 """Numbers and labels from the text columns of a source."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,28 +21,34 @@ MISSING = ["", "na", "<na>", "n/a", "#n/a", "null", "none", "nil", "\\n", "-", "
 TEXT_OF = "\0text of "
 _BOOLEANS = {"true": "1", "false": "0"}
 _FLAGS = _BOOLEANS | {"t": "1", "yes": "1", "f": "0", "no": "0"}
+# A whole number, or a pattern of LIKE for one.
+_CODE = re.compile(r"-?[%_]*[0-9][0-9%_]*")
 
 
 @dataclass(frozen=True)
-class NullTested:
-    """A column that formulas test for null, use as `kind`, and compare with `named`."""
+class Tested:
+    """A column that formulas use as `kind`, which is no number, and compare with `texts`.
 
-    kind: str | None
-    named: frozenset[str]
+    If they test it for null, `beside_null` has the constants that it meets.
+    """
+
+    kind: str | KeyColumn | None
+    texts: frozenset[str]
+    beside_null: frozenset[str] | None
 
 
 # How a column is read: as a "number", an "id" that keeps all its digits, a "flag" or "text"; as the
 # "int" or "bool" key of a group, or any "group" key; as a key of these groups, which have names; as
 # these labels; or, with None, as its values show.
-type Kind = str | KeyColumn | NullTested | Labels | None
+type Kind = str | KeyColumn | Tested | Labels | None
 NUMERIC = ("number", "flag")
 
 
 def kinds_in(table: Table) -> dict[str, Kind]:
     """The columns that a table reads, each with its kind."""
-    tested = table.null_tests
+    texts, null_tests = table.compared_texts, table.null_tests
     return {
-        name: NullTested(kind, tested[name]) if name in tested and kind not in NUMERIC else kind
+        name: kind if kind in NUMERIC else Tested(kind, texts[name], null_tests.get(name))
         for name, kind in table.column_kinds.items()
     }
 
@@ -71,7 +78,7 @@ class Cells:
     def __init__(self, source: Source, kinds: Mapping[str, Kind], strict: bool = True) -> None:
         self.kinds: dict[str, Kind] = {}
         for name, wanted in kinds.items():
-            kind: Kind = wanted.kind if isinstance(wanted, NullTested) else wanted
+            kind: Kind = wanted.kind if isinstance(wanted, Tested) else wanted
             if kind == "group" and source.format == "csv" and name in source.reading.types:
                 kind = "number" if source.reading.types[name] == "float" else "text"
             if source.schema[name] == pl.String and (source.format == "csv" or kind in NUMERIC):
@@ -99,8 +106,10 @@ class Cells:
                     if source.reading.types.get(name) != "text":
                         if isinstance(kind, KeyColumn):
                             values = _named_keys(values, kind)
-                        elif isinstance(wanted := kinds[name], NullTested):
-                            values = _never_nearly_null(values, name, wanted.named)
+                        if isinstance(wanted := kinds[name], Tested):
+                            values = _never_nearly_whole(values, name, wanted.texts)
+                            if wanted.beside_null is not None:
+                                values = _never_nearly_null(values, name, wanted.beside_null)
                 changes += [values, column(name).alias(TEXT_OF + name)]
             queries.append(part.query.with_columns(changes))
         groups = [name for name, kind in self.kinds.items() if kind == "group"]
@@ -197,6 +206,24 @@ def never_with_point_zero(texts: pl.Expr, name: str) -> pl.Expr:
                 f"The partition key {name!r} holds {unclear[0]}, which would not replace the rows "
                 f"under {unclear[0][:-2]}. pandas writes whole numbers so if one is missing; "
                 f'astype("Int64") prevents that. If the key is text, pass --types {name}=text.'
+            )
+
+    return _checked(texts, check)
+
+
+def _never_nearly_whole(texts: pl.Expr, name: str, compared: frozenset[str]) -> pl.Expr:
+    """Raises for 742.0, which may be the '742' of a formula, and as text would not match it."""
+    codes = sorted(c for c in compared if _CODE.fullmatch(c) and f"{c}.0" not in compared)
+    if not codes:
+        return texts
+
+    def check(seen: pl.Series) -> None:
+        if unclear := sorted({*seen.filter(seen.str.contains(r"^-?[0-9]+\.0$"))} - compared):
+            raise BindingError(
+                f"A formula compares {name!r} with the text {codes[0]!r}, and it holds "
+                f"{unclear[0]}. pandas writes whole numbers so if one is missing; "
+                'astype("Int64") prevents that. Or write the numbers in the formula without '
+                f"quotes. If it is text like any other, pass --types {name}=text."
             )
 
     return _checked(texts, check)

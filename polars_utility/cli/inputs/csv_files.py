@@ -22,6 +22,10 @@ from polars_utility.probabilities.complaints import SKIP_INVALID
 # The column that says what is wrong with a row's shape, under a name that no file has.
 MALFORMED = "\0malformed"
 _HEAD_BYTES = 2**18
+_BY_SPARK = (
+    r"""It holds \", as Spark writes a quote inside a cell. Have Spark write "" with """
+    """.option("escape", '"')"""
+)
 
 
 class CsvFile:
@@ -96,7 +100,9 @@ class CsvFile:
             return frame
         if reasons := frame[MALFORMED].drop_nulls().head(1).to_list():
             fix = "Is the file cut short, or is that line no data?"
-            if " more " in reasons[0]:
+            if _BY_SPARK in reasons[0]:
+                fix = "Then run this again."
+            elif " more " in reasons[0]:
                 fix = (
                     "Put quotes around a value that holds the separator. If each row starts with "
                     "a name that has no header, pass --row-names."
@@ -165,7 +171,7 @@ class CsvFile:
                         f"row at line {line + done:,} of {self.file} has "
                         f"{'more' if len(row) > width else 'fewer'} cells than the header "
                         f"({len(row)}, not {width})"
-                    )
+                    ) + _spark_hint(lines[done : reader.line_num])
                     # What is left over stays in the last cell, so that a reject loses nothing.
                     row[width - 1 :] = [separator.join(row[width - 1 :])] * (len(row) >= width)
                 if len(row) >= width or reason or width == 1:
@@ -177,7 +183,8 @@ class CsvFile:
                 raise FileError(
                     f"The row at line {line + done:,} of {self.file} has a quote that is left "
                     "open, or a stray quote or line break, so it is unclear where it ends. Put "
-                    'the whole cell in quotes, and write a quote inside it as "".'
+                    'the whole cell in quotes, and write a quote inside it as ""'
+                    f"{_spark_hint(lines[done : reader.line_num])}."
                 ) from None
             unfinished = block.split(line_end, done)[-1]
         columns = list(zip(*rows, strict=True)) or [()] * width
@@ -207,6 +214,10 @@ class CsvFile:
         # A cell that is still open at the end matches too, so that its inside is left alone.
         quoted = f'(?<!{inside}){spaces}("(?:[^"]++|"")*+(?:"|\\Z)){spaces}(?!{inside})'
         return re.sub(quoted, lambda cell: mark if cell[1] == '""' else cell[1], text), mark
+
+
+def _spark_hint(lines: list[str]) -> str:
+    return f". {_BY_SPARK}" if any('\\"' in line for line in lines) else ""
 
 
 def _lines(text: str, line_end: str) -> list[str]:
