@@ -132,6 +132,13 @@ def test_columns_that_a_formula_only_compares():
     assert decisions("--types a=float,b=float", table="t.csv") == ["flag"]
 
 
+def test_a_long_id_after_many_short_ones_is_not_rounded():
+    write("t.csv", "outcome,pass,flag\nok,0,1\nbad,9 * (a = b),0\n")
+    write("in.csv", "p_bad,a,b\n" + "0.5,1,1\n" * 2500 + f"0.5,{2**60},{2**60 + 1}\n")
+    assert "=int to compare" in refusal("decide in.csv --cost t.csv -o out.csv")
+    assert decisions("--types a=int,b=int", table="t.csv")[-2:] == ["flag", "pass"]
+
+
 def test_long_ids_are_compared_digit_for_digit():
     rows = "p_bad,a,b\n" + "".join(f"0.5,{2**60},{b}\n" for b in (2**60, 2**60 + 1, "NA"))
     for condition in "a = b", f"b = {2**60}":

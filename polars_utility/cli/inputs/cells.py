@@ -21,6 +21,7 @@ MISSING = ["", "na", "<na>", "n/a", "#n/a", "null", "none", "nil", "\\n", "-", "
 TEXT_OF = "\0text of "
 _BOOLEANS = {"true": "1", "false": "0"}
 _FLAGS = _BOOLEANS | {"t": "1", "yes": "1", "f": "0", "no": "0"}
+_LONG_ID = r"^\s*-?[0-9]{16,}\s*$"
 # A whole number, or a pattern of LIKE for one.
 _CODE = re.compile(r"-?[%_]*[0-9][0-9%_]*")
 
@@ -77,12 +78,15 @@ class Cells:
 
     def __init__(self, source: Source, kinds: Mapping[str, Kind], strict: bool = True) -> None:
         self.kinds: dict[str, Kind] = {}
+        guessed = set()
         for name, wanted in kinds.items():
             kind: Kind = wanted.kind if isinstance(wanted, Tested) else wanted
             if kind == "group" and source.format == "csv" and name in source.reading.types:
                 kind = "number" if source.reading.types[name] == "float" else "text"
             if source.schema[name] == pl.String and (source.format == "csv" or kind in NUMERIC):
                 self.kinds[name] = _kind_shown(source, name) if kind is None else kind
+                if kind is None and name not in source.reading.types:
+                    guessed.add(name)
         numeric = [name for name, kind in self.kinds.items() if kind in NUMERIC]
         signs: dict[str, set[str]] = {name: set() for name in numeric}
         queries = []
@@ -93,6 +97,8 @@ class Cells:
             for name, kind in self.kinds.items():
                 if kind in NUMERIC:
                     values = _numbers(name, kind == "flag", marks, part, strict, signs[name])
+                    if name in guessed:
+                        values = _never_long_ids(values, name)
                 elif isinstance(kind, tuple):
                     values = _labels(name, kind)
                 elif kind == "id":
@@ -252,13 +258,28 @@ def _kind_shown(source: Source, name: str) -> Kind:
     )
     is_number = numbers.read_numbers(texts, ".", True).is_not_null()
     if is_number.all() and not texts.str.contains(r"^\s*0[0-9]").any():
-        return "id" if texts.str.contains(r"^\s*-?[0-9]{16,}\s*$").any() else "number"
+        return "id" if texts.str.contains(_LONG_ID).any() else "number"
     if not is_number.any():
         return "text"
     raise BindingError(
         f"The column {name!r} holds values that could be numbers or codes, and the table's "
         f"formulas do not show which. Pass --types {name}=text or --types {name}=float."
     )
+
+
+def _never_long_ids(values: pl.Expr, name: str) -> pl.Expr:
+    """Raises for a long id after first rows that showed none. As floats, ids would merge."""
+
+    def run(series: Sequence[pl.Series]) -> pl.Series:
+        long = series[1].filter(series[0].abs() >= numbers.EXACT_BELOW)
+        if len(ids := long.filter(long.str.contains(_LONG_ID))):
+            raise BindingError(
+                f"The column {name!r} holds {ids[0][:100]}, which has more digits than a float. "
+                f"Pass --types {name}=int to compare them all, or --types {name}=float."
+            )
+        return series[0]
+
+    return per_batch([values, column(name)], Step(run, pl.Float64()))
 
 
 def _decimal_marks(part: Part, names: Sequence[str]) -> list[numbers.Mark]:
