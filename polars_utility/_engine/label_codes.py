@@ -53,8 +53,9 @@ class LabelCoder:
     def require_type(self, dtype: Any) -> None:
         textual = dtype in (pl.String, pl.Enum, pl.Categorical)
         if not (textual or dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+            hint = " Pick the one with .struct.field(...)." * (dtype == pl.Struct)
             raise BindingError(
-                f"The {self.what} have type {dtype}; labels are text, integers or Booleans."
+                f"The {self.what} have type {dtype}; labels are text, integers or Booleans.{hint}"
             )
 
     def codes(self, column: pl.Series) -> pl.Series:

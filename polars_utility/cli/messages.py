@@ -14,6 +14,8 @@ WORDING = {
     "exp": "If it is the logarithm of a probability, take its exponential first, and name the "
     "result after its outcome.",
     "fill_null": "Fill the empty cells in, as with 0 for a loss that did not arise.",
+    "fill_outcome": "If an empty cell stands for the other outcome, fill that in. If the outcome "
+    "is unknown, drop those rows.",
     "format_delta": "Pass --format delta.",
     "fresh_rows": "Use other rows, or let one run of fit both calibrate and promise.",
     "give_loss": "--loss squared gives the mean, and --loss linear the median.",

@@ -51,6 +51,8 @@ class Judgement(Protocol):
     dtype: pl.Struct
     # Whether the scores need more than sums.
     holds_rows: bool
+    # Whether it stands in a `group_by`, which is known once it is bound.
+    grouped: bool
 
     def terms(self, rows: Rows) -> Terms: ...
 
@@ -67,7 +69,7 @@ def aggregate(unbound: Judgement) -> pl.Expr:
 
         def choose(probes: Resolved) -> pl.Expr:
             others, leading = (dtype.to_schema() for _, dtype in probes)
-            grouped = bool(leading.keys() - others.keys())
+            judgement.grouped = grouped = bool(leading.keys() - others.keys())
             if judgement.holds_rows or (grouped and eager):
                 return _from_all_rows(judgement)
             if comparisons.passes <= _most_passes(comparisons.is_narrow, eager, grouped):
@@ -102,6 +104,7 @@ def aggregate_by(
     inputs = unbound.inputs.expressions
     dtypes = query.select(e.alias(str(i)) for i, e in enumerate(inputs)).collect_schema().dtypes()
     judgement = copy.copy(unbound)
+    judgement.grouped = True
     judgement.inputs = unbound.inputs.bound(list(zip(inputs, dtypes, strict=True)))
     addends = addends_for(judgement.inputs, judgement.ledger, judgement.terms)
     spread = _spread(judgement, addends)

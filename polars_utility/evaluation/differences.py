@@ -18,6 +18,8 @@ class Difference:
     The numbers may also hold a `weight`, and a number for each row's `cluster`.
     """
 
+    grouped = False
+
     def __init__(self, names: Sequence[str], numbers: Mapping[str, NumberColumns]) -> None:
         self.names, self.inputs = names, Inputs({}, numbers)
         self.holds_rows = "cluster" in self.inputs.numbers
@@ -109,7 +111,7 @@ class PolicyDifference(Difference):
         return terms
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
-        self.payouts.check_gaps(totals)
+        self.payouts.check_gaps(totals, self.grouped)
         scores = super().scores(totals, held) | {"n_abstained": totals.tallies["abstained"][0]}
         if self.overlap:
             alike = np.asarray(scores["alike"])
@@ -143,6 +145,7 @@ class Promises(Difference):
             count = len(payouts.table.actions)
             self.ledger = Ledger(count, {k: (count, v[1]) for k, v in self.ledger.tallies.items()})
             self.dtype = pl.Struct({f.name: pl.Array(f.dtype, count) for f in self.dtype.fields})
+            self.ledger = Ledger(count, self.ledger.tallies | payouts.gaps())
 
     def terms(self, rows: Rows) -> Terms:
         actions, table = rows.codes["decision"], self.payouts.table
@@ -155,9 +158,12 @@ class Promises(Difference):
             for codes in terms.strata, terms.tallies["missing"][0]:
                 codes *= CODE(len(table.actions))
                 codes += actions
+            terms.tallies.update(self.payouts.gap_terms(rows))
         return terms
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
+        if self.apart:
+            self.payouts.check_gaps(totals, self.grouped)
         # Each stratum of each group is scored as a group of its own.
         moments = totals.moments.swapaxes(1, 2).reshape(9, 1, -1)
         tallies = {name: bins.T.reshape(1, -1) for name, bins in totals.tallies.items()}

@@ -98,6 +98,9 @@ class LabelColumn:
         bound._values, bound._flags = values, dtype == pl.Boolean
         bound._table = np.array([*found, _UNKNOWN] if found else range(self.size), CODE)
         bound.expression = expression.to_physical() if found and dtype == pl.Enum else expression
+        if dtype == pl.String:
+            # Polars calls an Enum a String once fill_null has filled it, and skips a strict cast.
+            bound.expression = expression.cast(pl.String, strict=False)
         # A literal can hold only its one value.
         finite = dtype in (pl.Enum, pl.Boolean) or constant is not None
         bound.is_closed = finite and bool(found) and _UNKNOWN not in found

@@ -55,6 +55,8 @@ class _ExpectedUtilities(NumberColumns):
             raise BindingError(
                 f"The expected utilities need a column named after each of the actions "
                 f"{listed(self.actions)}, not {listed(field.name for field in fields)}."
+                + " For an Array, use .arr.to_struct(actions)."
+                * (fields[0].dtype == pl.Array)
             )
         for field in fields:
             require_numeric(field.dtype, f"The expected utility {field.name!r}")

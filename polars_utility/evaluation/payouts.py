@@ -12,34 +12,15 @@ from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import Advice, InvalidDataError
 from polars_utility.evaluation.inputs import CODE, DecisionColumn, LabelColumn, NumberColumns, Rows
+from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
 from polars_utility.evaluation.overlap import Overlap
 from polars_utility.evaluation.sums import Adds, Totals
-from polars_utility.labels import Labels, Lookup
+from polars_utility.labels import Lookup
 from polars_utility.tables.table import Table
 
 NAN_AS_NULL = Advice("nan_as_null", "If NaN means missing, use fill_nan(None).")
-_TOO_MANY_FOR_CHANCE = 20
 # Up to here, a pass for each per-row cell is the quicker, since it takes many rows at once.
 _FEW_CELLS = 8
-
-
-def refuse_lost_outcome(outcomes: Labels, kept: Array, lost: Array) -> None:
-    """Nulls that take all rows of one outcome and spare another's mean "does not apply".
-
-    The counts of rows are outcomes x groups.
-    """
-    gone = (kept == 0) & (lost >= _TOO_MANY_FOR_CHANCE) & (kept > lost).any(axis=0)
-    for outcome, group in np.argwhere(gone):
-        raise InvalidDataError(
-            f"All {lost[outcome, group]:,.0f} rows with the outcome {outcomes[outcome]!r} have a "
-            "null in another column that is needed. Leaving them out would judge only the other "
-            "outcomes.",
-            Advice(
-                "fill_null",
-                "Fill the nulls in, as with fill_null(0) for a loss that did not arise, or with "
-                "the end of follow-up for a time.",
-            ),
-        )
 
 
 class Priced(NamedTuple):
@@ -99,19 +80,27 @@ class Payouts:
         return *flat, utilities.places, cells, utilities.sign
 
     def gaps(self) -> dict[str, tuple[int, Adds]]:
-        """A tally of each outcome's rows: those that have all their numbers, and the others."""
-        return {"gaps": (2 * len(self.table.outcomes), Adds.ONE)} if self._columns.size else {}
+        """Tallies of each outcome's rows: with and without all their numbers, and against nulls."""
+        count = len(self.table.outcomes)
+        tallies = {"gaps": (2 * count, Adds.ONE)} if self._columns.size else {}
+        return tallies | ({"seen": (3, Adds.ONE)} if count == 2 else {})
 
     def gap_terms(self, rows: Rows) -> dict[str, tuple[Array, Array | None]]:
-        if not self._columns.size:
-            return {}
-        codes = rows.codes["outcome"] * CODE(2)
-        return {"gaps": (codes if rows.missing is None else codes + rows.missing, None)}
+        codes, terms = rows.codes["outcome"], dict[str, tuple[Array, Array | None]]()
+        if len(self.table.outcomes) == 2:
+            terms["seen"] = codes, None
+        if self._columns.size:
+            codes = codes * CODE(2)
+            terms["gaps"] = codes if rows.missing is None else codes + rows.missing, None
+        return terms
 
-    def check_gaps(self, totals: Totals) -> None:
+    def check_gaps(self, totals: Totals, grouped: bool) -> None:
+        """In a `group_by`, the totals may be those of only some groups."""
         if self._columns.size:
             counts = totals.tallies["gaps"]
             refuse_lost_outcome(self.table.outcomes, counts[::2], counts[1::2])
+        if "seen" in totals.tallies and not grouped:
+            refuse_lone_outcome(self.table.outcomes, totals.tallies["seen"].sum(axis=1))
 
     def by_action(self, priced: Priced) -> dict[int, Array]:
         """Each row's utility under each of the `varying` actions."""

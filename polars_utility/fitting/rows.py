@@ -18,6 +18,7 @@ from polars_utility.errors import (
     UtilityError,
 )
 from polars_utility.evaluation.frames import Frame, Keys, as_query, checked_weights, key_names
+from polars_utility.evaluation.nulls import refuse_lone_outcome
 from polars_utility.labels import Labels, as_label, bind_names
 from polars_utility.probabilities.binding import (
     Binding,
@@ -124,6 +125,8 @@ def read_rows(
     kept = ~np.isnan(scores[-1])
     if codes.has_nulls():
         kept &= codes.is_not_null().to_numpy()
+        counts = np.bincount(codes.fill_null(len(binding.outcomes)).to_numpy())
+        refuse_lone_outcome(binding.outcomes, counts)
     weight = None if weights is None else rows["weight"].fill_null(0).to_numpy()
     if weight is not None:
         weight = weight / (weight.max(initial=0) or 1)

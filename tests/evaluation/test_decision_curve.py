@@ -96,6 +96,8 @@ def test_times_may_be_durations():
     curve = pu.decision_curve(spans, horizon=timedelta(3), thresholds=[0], **CENSORED)
     assert curve["net_benefit"].to_list() == [0.625, 0.625, 0]
     assert curve.equals(pu.decision_curve(frame, horizon=3, thresholds=[0], **CENSORED))
+    hours = np.timedelta64(72, "h")
+    assert curve.equals(pu.decision_curve(spans, horizon=hours, thresholds=[0], **CENSORED))
 
 
 @pytest.mark.parametrize(
@@ -104,6 +106,7 @@ def test_times_may_be_durations():
         ({}, "both time= and horizon="),
         ({"horizon": 2, "prevalence": 0.1}, "no prevalence="),
         ({"horizon": timedelta(2)}, "a number for numbers"),
+        ({"horizon": np.timedelta64(1, "Y")}, "no fixed length"),
         ({"horizon": 365}, "earlier horizon"),
         ({"horizon": 0}, "above 0"),
         ({"horizon": 2, "time": -pl.col("t")}, "A time is -1"),

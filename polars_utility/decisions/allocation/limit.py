@@ -58,7 +58,7 @@ class Limit:
         usage: Label | Sequence[Label] | Mapping[Any, Parameter],
         at_most: Parameter | None = None,
         at_least: Parameter | None = None,
-        over: str | pl.Expr | Sequence[str | pl.Expr] = (),
+        over: str | pl.Expr | Sequence[str | pl.Expr] | None = (),
         *,
         name: str | None = None,
     ) -> None:
@@ -68,7 +68,7 @@ class Limit:
             raise SpecificationError(f"The name of a limit must be text, not {name!r}.")
         name = "+".join(map(text, actions)) if name is None else name
         amounts = usage.values() if isinstance(usage, Mapping) else [1.0] * len(actions)
-        keys = over if isinstance(over, list | tuple) else [over]
+        keys = [] if over is None else over if isinstance(over, list | tuple) else [over]
         bound = f"The bound of {name!r}"
         self.__dict__.update(
             actions=actions,

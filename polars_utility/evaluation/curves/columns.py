@@ -18,7 +18,7 @@ from polars_utility.evaluation.frames import (
     require_distinct,
     strictly,
 )
-from polars_utility.evaluation.payouts import refuse_lost_outcome
+from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
 from polars_utility.labels import Label, Labels, as_label, text
 from polars_utility.probabilities.binding import bind, lone_outcome, revealing, stated
 from polars_utility.probabilities.chain import checking, trusted
@@ -109,6 +109,7 @@ def check_lost_rows(outcomes: Labels, codes: pl.Series, groups: Array, lost: Arr
     cells = np.ravel_multi_index((lost, codes.fill_null(len(outcomes)).to_numpy(), groups), shape)
     counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
     refuse_lost_outcome(outcomes, counts[0, :-1], counts[1, :-1])
+    refuse_lone_outcome(outcomes, counts.sum(axis=(0, 2)))
 
 
 def of_model(rows: pl.DataFrame, model: int) -> pl.DataFrame:

@@ -257,10 +257,14 @@ def _follow_up(
             "Censored outcomes need both time= and horizon=, and no prevalence=."
         )
     column = single(time, "time")
+    if isinstance(horizon, np.timedelta64):
+        if np.datetime_data(horizon.dtype)[0] in ("Y", "M", "generic"):
+            raise SpecificationError(f"{horizon!r} has no fixed length. Give the horizon in days.")
+        horizon = horizon.astype("timedelta64[us]").item()
     dtype, is_span = dtype_of(frame, column), isinstance(horizon, datetime.timedelta)
     if dtype.is_temporal() and dtype != pl.Duration:
         raise BindingError(f"time has type {dtype}; subtract the start of follow-up from it.")
-    if (dtype == pl.Duration) != is_span or isinstance(horizon, np.timedelta64):
+    if (dtype == pl.Duration) != is_span:
         raise SpecificationError(
             f"time has type {dtype} and horizon is {horizon!r}. Give a timedelta for a Duration, "
             "and a number for numbers."
