@@ -22,7 +22,15 @@ from polars_utility.labels import Label, Labels, as_label, as_labels, listed
 from polars_utility.policy import files
 from polars_utility.policy.display import as_text
 from polars_utility.policy.plan import Plan
-from polars_utility.policy.rule import Names, Rule, as_names, as_shares, has_balance_of, settings_of
+from polars_utility.policy.rule import (
+    Names,
+    Rule,
+    as_names,
+    as_shares,
+    has_balance_of,
+    settings_of,
+    with_other_share,
+)
 from polars_utility.policy.targets import Promise, Target
 from polars_utility.probabilities.binding import Outcomes, stated
 from polars_utility.probabilities.calibration import Calibration
@@ -47,7 +55,8 @@ class Policy(Rule):
         temperature: What the logits are divided by.
         calibration: From `fit_calibration`. `calibrated` fits one for you.
         source_priors: The class balance that the probabilities were learnt under. After a
-            calibration it is that of the calibration's rows, so leave it out.
+            calibration it is that of the calibration's rows, so leave it out. Under a table of two
+            outcomes, a number for one is enough.
         target_priors: The class balance now. A share is a number or a column name.
         abstain_below: Abstain where the largest probability is below this.
         abstain_as: The label of an abstention.
@@ -84,15 +93,17 @@ class Policy(Rule):
         default: Label | None = None,
         strict: bool = True,
     ) -> None:
+        table = None if u is None else as_table(u)
+        source = as_shares(source_priors, "source priors")
         super().__init__(
             columns=_by_action(columns) if isinstance(columns, Mapping) else as_names(columns),
-            table=None if u is None else as_table(u),
+            table=table,
             outcomes=stated(outcomes),
             labels=labels,
             logits=logits,
             temperature=temperature,
             calibration=calibration,
-            source_priors=as_shares(source_priors, "source priors"),
+            source_priors=with_other_share(source, table.outcomes) if table else source,
             target_priors=as_shares(target_priors, "target priors"),
             abstain_below=abstain_below,
             abstain_as=None if abstain_as is None else as_label(abstain_as),
@@ -416,6 +427,7 @@ class Policy(Rule):
 
         Args:
             row: A mapping from column to value. A Struct is a dict, and an Array or List is a list.
+                A null is None, or pandas' NA or NaT.
 
         Returns:
             The label that `decide` gives that row, or None.

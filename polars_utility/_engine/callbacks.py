@@ -3,6 +3,7 @@
 So the integrator and the search are compiled once, whatever the loss.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -32,10 +33,22 @@ def compile_inner(function: Callable[..., Any]) -> Any:
 
     from polars_utility._engine.linking import LinkedOnly
 
+    _allow_float_of_flag()
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(
         function, error_model="numpy", boundscheck=True, pipeline_class=LinkedOnly, **wrappers
     )
+
+
+@functools.cache
+def _allow_float_of_flag() -> None:
+    """Numba has `int(a > b)`, but not `float(a > b)`."""
+    import numba
+
+    def of_flag(flag: Any) -> Any:
+        return (lambda flag: 1.0 if flag else 0.0) if flag == numba.boolean else None
+
+    numba.extending.overload(float, strict=False)(of_flag)
 
 
 class CompilationError(Exception):

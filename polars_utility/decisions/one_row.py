@@ -1,5 +1,6 @@
 """The decision for one mapping of column to value, by the kernels that decide frames."""
 
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -41,9 +42,15 @@ class OneRow:
                     "text, such as '0.9 * amount'."
                 )
         self._extras = [value for _, value in described if value]
+        read = [n for c in plan.chains for e in c.extras() for n in e.expression.meta.root_names()]
+        self._read = {*self._flat, *read, *(plan.table.columns if plan.table else ())}
 
     def decide(self, row: Mapping[str, Any]) -> Label | None:
         try:
+            if pandas := sys.modules.get("pandas"):
+                for name in self._read:
+                    if name in row and (row[name] is pandas.NA or row[name] is pandas.NaT):
+                        row = {**row, name: None}
             values = [row[name] for name in self._flat]
             extras = [value(row) for value in self._extras]
         except KeyError as error:

@@ -191,6 +191,18 @@ def _altered(name: str) -> BindingError:
 def _not_a_forecast(name: str, dtype: Any) -> BindingError:
     if isinstance(dtype, pl.List) and is_forecast(dtype.inner):
         return BindingError(f"{name} holds a list of forecasts in each row; explode it first.")
+    fields = dtype.fields if isinstance(dtype, pl.Struct) else []
+    kinds = [field.name for field in fields if is_forecast(pl.Struct([field]))]
+    if len(kinds) > 1:
+        return BindingError(
+            f"{name} joins forecasts from {listed(kinds)}, as when/then/otherwise or concat does, "
+            "and a column holds only one kind.",
+            Advice(
+                "use_mixture",
+                "To let each row pick, use pu.forecast.mixture([first, second], "
+                "weights=[condition, ~condition]).",
+            ),
+        )
     return BindingError(
         f"{name} is not a forecast.",
         Advice(

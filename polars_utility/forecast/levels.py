@@ -132,7 +132,7 @@ def _stated(levels: Any) -> list[float]:
     if len(set(numbers)) < max(len(given), 2) or not all(0 <= level <= 1 for level in numbers):
         raise SpecificationError(
             f"Quantiles need at least two different levels between 0 and 1, such as 0.1 and 0.9; "
-            f"got {given}."
+            f"got {[float(v) if is_number(v) else v for v in given]}."
         )
     return numbers
 
@@ -151,14 +151,16 @@ def intervals(name: str) -> pl.Expr:
 
     Args:
         name: The model's name. Every column such as `name-lo-80` or `name-hi-80` is used. The
-            column `name-median`, or else the column `name`, is the median. The latter is often a
-            mean, so it is not used in a row where it lies outside an interval.
+            column `name-median`, or else the column `name`, is the median. The latter is not
+            used in a row where it lies outside an interval. If it is the mean of a skewed
+            forecast, add the former.
 
     Returns:
         A forecast, named `forecast`.
 
     Raises:
-        BindingError: If the frame has no such intervals, or none is wider than 1%.
+        BindingError: If the frame has no such intervals, none is wider than 1%, or two columns
+            stand for one level.
 
     Examples:
         >>> frame = pl.DataFrame({"ETS": [100], "ETS-lo-80": [80], "ETS-hi-80": [130]})
@@ -193,6 +195,7 @@ def intervals(name: str) -> pl.Expr:
             )
         for column in [c for c in (f"{name}-median", name) if c in names][:1]:
             levels[column] = Decimal("0.5")
+        _check_levels(levels)
         columns = dict(zip(_stated(levels.values()), levels, strict=True))
         if name not in levels:
             return quantiles(columns)
@@ -204,6 +207,17 @@ def intervals(name: str) -> pl.Expr:
     # The first field keeps the Struct from being empty.
     candidates = pl.struct(pl.lit(0).alias("\0"), cs.matches(ending) | medians)
     return candidates.pipe_with_dtype(resolve).alias("forecast")
+
+
+def _check_levels(levels: Mapping[str, Decimal]) -> None:
+    seen: dict[Decimal, str] = {}
+    for column, level in levels.items():
+        if not 0 <= level <= 1:
+            raise BindingError(f"The number in {column!r} is a percentage, so it cannot pass 100.")
+        if seen.setdefault(level, column) != column:
+            raise BindingError(
+                f"{seen[level]!r} and {column!r} are both the quantile at {float(level)}. Drop one."
+            )
 
 
 def _around_point(columns: Mapping[float, str]) -> pl.Expr:

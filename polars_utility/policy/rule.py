@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
@@ -263,6 +264,21 @@ def as_shares(
         return None
     checked = Priors(priors, what)
     return MappingProxyType(dict(zip(checked.labels, map(share, checked.values), strict=True)))
+
+
+def with_other_share(
+    shares: Mapping[Label, float | str] | None, outcomes: Labels
+) -> Mapping[Label, float | str] | None:
+    """Of two outcomes, a number for one says that of the other."""
+    if shares is None or len(shares) != 1 or len(outcomes) != 2:
+        return shares
+    ((label, share),) = shares.items()
+    named = Lookup(outcomes).find(label)
+    if named is None or isinstance(share, str):
+        return shares
+    # In decimals, so that the policy equals one with both written out.
+    rest = float(1 - Decimal(repr(share)))
+    return MappingProxyType({x: share if k == named else rest for k, x in enumerate(outcomes)})
 
 
 def _by_text(shares: Mapping[Label, float | str] | None) -> dict[str, float | str] | None:

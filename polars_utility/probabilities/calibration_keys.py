@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,7 @@ class KeyColumn:
     def place(self, value: Any) -> int:
         """`find` for any value in a row."""
         value = value.isoformat() if type(value) is datetime.date else value
+        value = float(value) if isinstance(value, Decimal) else value
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return 0
         if isinstance(value, str | int | float):

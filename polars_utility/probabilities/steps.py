@@ -77,6 +77,11 @@ class Reweight(Transform):
     def binding(self, layout: Layout) -> Binding:
         priors, given = self.source or self.target, self.outcomes
         assert isinstance(priors, Priors)
+        if len(priors.labels) == 1 and (layout.shape == "single" or layout.width != 1):
+            raise BindingError(
+                f"The {priors.what} {priors.show()} do not say what the other outcomes are "
+                "called. Give a share for each outcome."
+            )
         if given and self.lists_both and layout.shape == "single":
             given = given[1:]
         return bind(layout, priors.labels, given)

@@ -255,3 +255,12 @@ def test_pooled_normals_give_the_same_on_lanes_as_row_by_row():
     loss = losses.pinball("level")
     row_by_row = values(frame, pu.predict(pool, loss, bounds=(None, None)))
     assert values(frame, pu.predict(pool, loss)) == pytest.approx(row_by_row, rel=1e-9, abs=1e-9)
+
+
+def test_a_choice_between_families_points_to_mixture():
+    rows, smooth = pl.DataFrame({"smooth": [True, False]}), pl.col("smooth")
+    first, second = f.normal(mean=1.5, sd=1), f.poisson(mean=3)
+    with pytest.raises(pu.BindingError, match=r"'normal', 'poisson'.*forecast\.mixture"):
+        rows.select(pu.predict(pl.when(smooth).then(first).otherwise(second), MEDIAN))
+    picked = f.mixture([first, second], weights=[smooth, ~smooth])
+    assert values(rows, pu.predict(picked, MEDIAN)) == pytest.approx([1.5, 3])

@@ -154,3 +154,27 @@ def test_a_mean_outside_an_interval_does_not_move_its_ends(select):
         assert orders.to_series().to_list() == [*wanted, None]
     with pytest.raises(pu.InvalidDataError, match="finite"):
         frame.with_columns(M=np.nan).select(pu.predict(f.intervals("M"), MEDIAN))
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("M-lo-80.0", r"'M-lo-80' and 'M-lo-80.0' are both the quantile at 0\.1\."),
+        ("M-hi-120", "'M-hi-120' is a percentage"),
+    ],
+)
+def test_a_faulty_interval_is_named_by_its_column(extra, message):
+    frame = pl.DataFrame({"M-lo-80": 1, "M-hi-80": 3, extra: 1})
+    with pytest.raises(pu.BindingError, match=message):
+        frame.select(f.intervals("M"))
+    assert values(frame.drop(extra), pu.predict(f.intervals("M"), MEDIAN)) == [2]
+
+
+def test_the_point_in_skewed_intervals_from_statsforecast_is_their_median():
+    models = pytest.importorskip("statsforecast.models")
+    history = np.random.default_rng(0).lognormal(2, 0.7, 40)
+    made = models.TBATS(4, use_boxcox=True).forecast(y=history, h=1, level=[0.001, 80])
+    frame = pl.DataFrame({"M": made["mean"], "M-lo-80": made["lo-80"], "M-hi-80": made["hi-80"]})
+    assert made["hi-80"] - made["mean"] > 1.5 * (made["mean"] - made["lo-80"])
+    median = values(frame, pu.predict(f.intervals("M"), MEDIAN))
+    assert median == pytest.approx(made["hi-0.001"], rel=1e-4)

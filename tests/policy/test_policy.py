@@ -333,3 +333,40 @@ def test_stored_probabilities_are_not_shifted_twice(select, name, value, outcome
     rows = rows.with_columns(policy.probabilities())
     assert values(rows, policy.decide()) == ["flag"]
     assert values(rows, pu.decide(result, table, outcomes=outcomes)) == ["flag"]
+
+
+@pytest.mark.parametrize("name", ["p_bad", "amount", "share", "shop"])
+def test_a_null_from_pandas_is_none(name):
+    pandas = pytest.importorskip("pandas")
+    rows = pl.DataFrame({"p_bad": [0.1, 0.9] * 40, "shop": [1, 1, 2, 2] * 20})
+    rows = rows.with_columns(truth=pl.Series(["ok", "ok", "bad", "bad", "ok"] * 16))
+    cell = "CASE WHEN amount IS NULL THEN 0 ELSE amount END"
+    policy = pu.Policy("p_bad", COSTS.with_cell("bad", "pass", cell))
+    if name == "shop":
+        policy = policy.calibrated(rows, actual="truth", by="shop")
+    else:
+        policy = policy.replace(source_priors=EVEN, target_priors={"bad": "share"})
+    row = {"p_bad": 0.5, "amount": 90.0, "share": 0.5, "shop": 1}
+    wanted = {"amount": "pass", "shop": "flag"}.get(name)
+    for null in None, pandas.NA, pandas.NaT:
+        assert policy.decide_one(row | {name: null}) == wanted
+    assert policy.decide_one(pandas.Series(row | {name: pandas.NA})) == wanted
+
+
+def test_a_decimal_key_finds_its_group():
+    rows = pl.DataFrame({"p_bad": [0.1, 0.2] * 200, "shop": [1] * 200 + [2] * 200})
+    rows = rows.with_columns(truth=pl.Series((["ok"] * 99 + ["bad"]) * 2 + ["ok", "bad"] * 100))
+    policy = pu.Policy("p_bad", COSTS).calibrated(rows, actual="truth", by="shop")
+    new = pl.DataFrame({"p_bad": 0.15, "shop": [Decimal("1.00"), Decimal("2.00")]})
+    assert both(policy, new) == ["pass", "flag"]
+
+
+def test_one_source_prior_is_enough_for_two_outcomes():
+    short = pu.Policy("p_bad", COSTS, source_priors={"bad": 0.7}, target_priors={"bad": 0.1})
+    assert short.fingerprint == short.replace(source_priors={"ok": 0.3, "bad": 0.7}).fingerprint
+    # The odds shrink 21 times, and pay from 1 in 9.
+    assert both(short, pl.DataFrame({"p_bad": [0.69, 0.71]})) == ["pass", "flag"]
+    with pytest.raises(pu.SpecificationError, match="sum to 1"):
+        short.replace(source_priors={"bad": 30})
+    with pytest.raises(pu.BindingError, match="Give a share for each outcome"):
+        pl.DataFrame({"p_bad": 0.5}).select(pu.shift_priors("p_bad", {"bad": 0.7}, {"bad": 0.1}))

@@ -39,6 +39,7 @@ def explain_prediction(
             best = job.optima(job.others, limits.choices)
             if limits.open:
                 job.doubt_below_zero(best)
+            job.doubt_poles(best, limits)
             # The later steps leave out the rows that have failed, and so keep their faults.
             usable = np.flatnonzero(job.batch.faults == 0)
             worth = job.utilities(job.source(best), usable) if len(usable) else best

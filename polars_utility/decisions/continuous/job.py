@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -21,17 +21,22 @@ from polars_utility._engine.kernels import bell
 from polars_utility._engine.lanes import WIDTH, Array
 from polars_utility._engine.threads import share
 from polars_utility.decisions.continuous import candidates, kernels, numerical, shortcuts
+from polars_utility.decisions.continuous.allowed import Restrictions
 from polars_utility.decisions.continuous.below_zero import (
     BELOW_ZERO,
+    HAS_POLE,
     IS_BELOW_ZERO,
+    KEEP_FROM_POLE,
+    POLE,
     SAY_IF_POSSIBLE,
     gains_below_zero,
+    is_pole,
 )
 from polars_utility.decisions.continuous.numerical import FUNCTION_RAISED, PENDING
 from polars_utility.errors import Advice, InvalidDataError, NoSolutionError, UtilityError
 from polars_utility.forecast import counts, integration
 from polars_utility.forecast.column import Forecast
-from polars_utility.forecast.continuous import Normal
+from polars_utility.forecast.continuous import Normal, point
 from polars_utility.forecast.empirical import Samples
 from polars_utility.forecast.family import MEMO, REACHED
 from polars_utility.forecast.mixing import Either
@@ -187,28 +192,62 @@ class Job:
         return results
 
     def doubt_below_zero(self, best: Array) -> None:
-        """For optima without bounds: fault the rows where `gains_below_zero` says so."""
+        """For optima without bounds: fault the negative ones that the function cannot mean."""
         if not isinstance(self.loss.prototype, Unknown):
             return
         rows = np.flatnonzero((best < 0) & (self.batch.faults == 0))
         if not len(rows):
             return
+        job = self._anew(rows)
+        amounts = job._chance_below_zero() < _NO_CHANCE
+        gaining = rows[gains_below_zero(best[rows], amounts, job._worth)]
+        # Where an outcome can be negative, so can the optimum, unless a pole has drawn it there.
+        signed = rows[~amounts]
+        drawn = signed[self._anew(signed)._has_pole(best[signed], 1)] if len(signed) else signed
+        self.batch.faults[gaining], self.batch.faults[drawn] = BELOW_ZERO, POLE
+        self.batch.fault_count += len(gaining) + len(drawn)
 
-        def anew() -> Job:
-            """Each step has faults of its own, which say nothing of the optima."""
-            series = [s if len(s) == 1 else s.gather(rows) for s in self.series]
-            return Job(self.forecast, series, self.extras, self.loss)
+    def doubt_poles(self, best: Array, limits: Restrictions) -> None:
+        """Fault the optima at a pole of the function for a negative draw, whatever the bounds."""
+        if not (isinstance(self.loss.prototype, Unknown) and self._has_atoms()):
+            return
+        rows = np.flatnonzero(self.batch.faults == 0)
+        rows = rows[self._anew(rows)._chance_below_zero() > 0] if len(rows) else rows
+        if len(rows):
+            job = self._anew(rows)
+            if limits.open and limits.gapped:
+                rows = rows[job._has_pole(best[rows], -1)]
+            else:
+                rows = rows[is_pole(best[rows], np.abs(best[rows]), job._worth)]
+            self.batch.faults[rows] = POLE
+            self.batch.fault_count += len(rows)
 
-        def worth(predictions: Array) -> Array:
-            job = anew()
-            values = job.utilities(job.source(predictions))
-            return np.where(job.batch.faults == 0, values, np.nan)
+    def _chance_below_zero(self) -> Array:
+        breaks = self.source(np.full(self.batch.height, _JUST_BELOW_ZERO))
+        return np.asarray(self.masses(breaks)[0])
 
-        job = anew()
-        amounts = job.masses(job.source(np.full(len(rows), _JUST_BELOW_ZERO)))[0] < _NO_CHANCE
-        rows = rows[gains_below_zero(best[rows], amounts, worth)]
-        self.batch.faults[rows] = BELOW_ZERO
-        self.batch.fault_count += len(rows)
+    def _anew(self, rows: Array) -> Job:
+        """A job for some rows, with faults of its own, which say nothing of the optima."""
+        series = [s if len(s) == 1 else s.gather(rows) for s in self.series]
+        return Job(self.forecast, series, self.extras, self.loss)
+
+    def _worth(self, predictions: Array) -> Array:
+        job = Job(self.forecast, self.series, self.extras, self.loss)
+        values = job.utilities(job.source(predictions))
+        return np.where(job.batch.faults == 0, values, np.nan)
+
+    def _has_pole(self, best: Array, sign: int) -> Array:
+        """Whether a known outcome of this sign has its optimum at a pole on the other side of 0.
+
+        An integral or a step can hide such a pole, and still be drawn to it.
+        """
+        outcomes = sign * np.clip(np.abs(best), 1, 1e6)
+        known = pl.DataFrame({"outcome": outcomes}).select(pl.struct(point("outcome"))).to_series()
+        series = [known, *self.series[1 : 1 + len(self.parameters)]]
+        job = Job(Forecast(cast(pl.Struct, known.dtype)), series, self.loss.extras, self.loss)
+        optima = job.optima(job.others, np.empty(0))
+        across = (job.batch.faults == 0) & (optima * outcomes < 0)
+        return is_pole(np.where(across, optima, np.nan), np.abs(outcomes), job._worth)
 
     def _quick_optima(
         self, picks: Array, results: Array, limits: Array, choices: Array, slopes: Array
@@ -323,6 +362,7 @@ class Job:
                 faults.OUT_OF_RANGE: f"the forecast is invalid: {self.forecast.requirement}",
                 faults.BAD_PARAMETER: f"{self.loss.name} needs {self.loss.requirement}",
                 BELOW_ZERO: IS_BELOW_ZERO,
+                POLE: HAS_POLE,
                 **reasons,
             }
             kind = InvalidDataError if fault in invalid else NoSolutionError
@@ -333,6 +373,7 @@ class Job:
                 f"In one row {(_NO_SOLUTION | invalid)[fault]}. That row: {'; '.join(shown)}.",
                 *[_SET_BOUNDS] * bounds_help,
                 *[SAY_IF_POSSIBLE] * (fault == BELOW_ZERO),
+                *[KEEP_FROM_POLE] * (fault == POLE),
                 _SKIP,
             )
 

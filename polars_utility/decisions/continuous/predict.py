@@ -64,7 +64,8 @@ def predict(
         SpecificationError: If the options contradict each other, or the loss does not suit them.
         BindingError: If the input is not a forecast.
         InvalidDataError: If a row has an invalid parameter, or no allowed value. Or if your own
-            function is best below 0, though the forecast cannot be, and there are no `bounds`.
+            function is best below 0 with no `bounds`, and it has a pole there or the forecast
+            cannot be negative.
         NoSolutionError: If a row has no optimum, or the lower bounds cost more than the budget.
 
     Examples:
@@ -116,6 +117,7 @@ def predict(
             best = job.optima(allowed, listed)
             if limits.open:
                 job.doubt_below_zero(best)
+            job.doubt_poles(best, limits)
             return job.finish(pl.Series(best), strict, reasons)
 
         return Step(run, pl.Float64())

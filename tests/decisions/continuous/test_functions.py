@@ -299,3 +299,9 @@ def test_a_fee_for_each_load_left_over_is_followed_for_every_sample():
     totals = 10 * np.minimum(demand, q) - q - 30 * np.ceil(np.maximum(q - demand, 0) / 24)
     found = values(pl.DataFrame({"draws": draws}), order)
     assert found == pytest.approx(totals.sum(axis=1).argmax(axis=1))
+
+
+def test_float_of_a_comparison():
+    loss = pu.LossFunction(lambda d, q: 10 * float(d > q) + float(int(q)) * float(True))
+    worth = pl.select(pu.expected_at(f.normal(mean=3, sd=2), loss, 4.5)).item()
+    assert worth == pytest.approx(-10 * stats.norm.sf(4.5, 3, 2) - 4)
