@@ -94,7 +94,7 @@ def test_an_abstention_under_another_label():
 def test_other_partition_keys_than_before():
     line = "decide in.csv --cost costs.csv -o out --replace partitions --partition-by"
     run(f"{line} y")
-    assert "--partition-by y" in refusal(f"{line} decision")
+    assert "--partition-by y" in refusal(f"{line} id")
     run(f"{line} y")
     assert pl.read_parquet("out").height == 3
 

@@ -110,3 +110,35 @@ def test_a_column_with_no_values_in_one_file_takes_the_type_of_the_others(ending
         getattr(frame, f"to_{ending}")(f"{name}.{ending}")
     rows = decide(source=" ".join(f"{name}.{ending}" for name in order)).rows()
     assert rows == [(*files[name], 0.5, "flag") for name in order]
+
+
+@pytest.mark.parametrize("format", ["parquet", "delta"])
+def test_a_rerun_does_not_keep_a_row_under_its_old_decision(format):
+    line = f"decide in.csv --cost costs.csv -o out --format {format}"
+    keys = "--partition-by day,decision"
+    write("in.csv", "day,p_bad\nmon,0.5\ntue,0.5\n")
+    run(f"{line} {keys}")
+    write("in.csv", "day,p_bad\ntue,0.05\n")
+    for replace in "partitions", "day,decision":
+        assert "Pass --replace day." in refusal(f"{line} {keys} --replace {replace}")
+    assert "tells runs apart" in refusal(f"{line} {keys} --replace decision")
+    if format == "delta":
+        assert "Pass --replace day." in refusal(f"{line} --replace partitions")
+    run(f"{line} {keys} --replace day")
+    rows = pl.read_delta("out") if format == "delta" else pl.read_parquet("out")
+    assert sorted(rows.select("day", "decision").rows()) == [("mon", "flag"), ("tue", "pass")]
+
+
+def test_labels_of_only_one_outcome_are_refused_by_day_too():
+    line = "evaluate in.parquet --cost costs.csv --actual y --by day"
+    rows = pl.DataFrame({"day": [1, 2] * 50, "decision": "pass", "y": ["bad"] * 20 + [None] * 80})
+    rows.write_parquet("in.parquet")
+    assert "only one outcome" in refusal(line)
+    rows.fill_null("ok").write_parquet("in.parquet")
+    assert [row[1:3] for row in words(run(line))[1:]] == [["50", "-1.8"]] * 2
+
+    # A day whose labels are yet to come is no such case.
+    rows.with_columns(y=pl.when(day=1).then(pl.col("y").fill_null("ok"))).write_parquet(
+        "in.parquet"
+    )
+    assert [row[1:3] for row in words(run(line))[1:]] == [["50", "-1.8"], ["0", "-"]]

@@ -208,7 +208,6 @@ def test_a_rerun_in_a_bucket_keeps_the_only_copy_of_the_rejects(bucket):  # noqa
         "--partition-by day --replace partitions",
         "--partition-by day --replace partitions --types day=int",
         "--partition-by day,decision --replace day --infer-types",
-        "--partition-by day,decision --replace partitions",
         "--partition-by day --replace partitions --format delta --types day=int",
     ],
 )

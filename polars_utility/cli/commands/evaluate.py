@@ -70,6 +70,9 @@ def command(**given: Any) -> None:
 
     if keys:
         groups = query.group_by(list(map(column, keys))).agg(**figures).collect()
+        if groups[_SCORES].struct.field("n_missing").sum():
+            # Only all rows together show whether the nulls stand for an outcome, which is an error.
+            query.select(figures[_SCORES]).collect()
         _show_groups(groups.sort(_in_natural_order(groups, keys), nulls_last=True), keys, given)
         return
     # In one query, Polars would hold the rows that one figure has read and the other has not.
