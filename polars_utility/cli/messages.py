@@ -43,6 +43,8 @@ WORDING = {
     "replace_all": "Pass --replace all to remove all the earlier rows.",
     "replace_keys": "Then name that column alone, as in --replace night.",
     "replace_partitions": "Pass --replace partitions to keep them.",
+    "replace_run": "Name the keys that tell runs apart, as in --replace day, to keep the rows of "
+    "other runs.",
     "scores_first": "Name the scores with --columns, and their labels with --labels.",
     "set_bounds": "To limit the predictions, pass --lower and --upper.",
     "share_of_rows": "For a share of the rows, write a percentage, as in --capacity review=7%.",

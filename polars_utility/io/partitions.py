@@ -131,10 +131,18 @@ def surviving(
     others = {old for old in earlier if tuple(old[i] for i in places) not in rewritten}
     if others and replace is None:
         names = sorted(unquote(folder_of(keys, partition)) for partition in others)
+        keep = Advice("replace_partitions", 'Pass replace="partitions" to keep them.')
+        if len(keys) > 1:
+            # With a decision among the keys, "partitions" would keep the old rows of a rerun.
+            keep = Advice(
+                "replace_run",
+                'Name the keys that tell runs apart, as in replace=["day"], to keep the rows of '
+                "other runs.",
+            )
         raise FileError(
             f"{where} holds partitions that the new rows lack, and they would be removed: "
             f"{listed(names)}.",
-            Advice("replace_partitions", 'Pass replace="partitions" to keep them.'),
+            keep,
             REPLACE_ALL,
         )
     return set() if replace == "all" else others

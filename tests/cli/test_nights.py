@@ -119,6 +119,7 @@ def test_a_rerun_does_not_keep_a_row_under_its_old_decision(format):
     write("in.csv", "day,p_bad\nmon,0.5\ntue,0.5\n")
     run(f"{line} {keys}")
     write("in.csv", "day,p_bad\ntue,0.05\n")
+    assert "as in --replace day," in refusal(f"{line} {keys}")
     for replace in "partitions", "day,decision":
         assert "Pass --replace day." in refusal(f"{line} {keys} --replace {replace}")
     assert "tells runs apart" in refusal(f"{line} {keys} --replace decision")
@@ -142,3 +143,10 @@ def test_labels_of_only_one_outcome_are_refused_by_day_too():
         "in.parquet"
     )
     assert [row[1:3] for row in words(run(line))[1:]] == [["50", "-1.8"], ["0", "-"]]
+
+
+def test_the_innermost_folder_gives_a_key_that_is_twice_in_a_path():
+    for day in 1, 2:
+        write(path := f"day=9/scores/day={day}/a.parquet", "")
+        pl.DataFrame({"p_bad": [0.5]}).write_parquet(path)
+    assert decide(source="day=9/scores")["day"].to_list() == [1, 2]

@@ -33,7 +33,9 @@ def scan(files: Sequence[DataFile], reading: Reading) -> list[tuple[DataFile, pl
     # Polars would put a folder's value in place of a column that the file holds.
     shadows = any(key in schema for key in keys or () for schema in schemas)
     changed = any(f.ids or f.stored != own for f, own in zip(footers, schemas, strict=True))
-    if not (shadows or mixed or changed or _mix_zones(schemas)):
+    # Polars fails on a key that is twice in a path.
+    repeats = any(f"/{file.path}".count(f"/{key}=") > 1 for key in keys or () for file in files)
+    if not (shadows or repeats or mixed or changed or _mix_zones(schemas)):
         return [(files[0], scan_as_stored(files, reading, keys))]
     scanned = []
     for file, (stored, found, ids), schema in zip(files, footers, schemas, strict=True):
