@@ -104,13 +104,8 @@ def require_numeric(dtype: Any, what: str) -> None:
     if dtype == pl.String:
         raise BindingError(cause, Advice("cast", "If it spells numbers, cast it to Float64."))
     if dtype.is_nested():
-        pick = (
-            ".struct.field"
-            if dtype == pl.Struct
-            else ".arr.get"
-            if dtype == pl.Array
-            else ".list.get"
-        )
+        picks = {pl.Struct: ".struct.field", pl.Array: ".arr.get"}
+        pick = picks.get(dtype.base_type(), ".list.get")
         raise BindingError(
             f"{cause} Give plain numbers there, not a column that holds several: {pick}(...) "
             "picks one."

@@ -25,7 +25,6 @@ from polars_utility.probabilities.binding import (
     Outcomes,
     bind,
     bind_without_table,
-    revealing,
     stated,
 )
 from polars_utility.probabilities.calibration import LARGEST, Calibration
@@ -101,7 +100,7 @@ def read_rows(
     by: Keys = (),
 ) -> Labelled:
     """`labels` are a table's outcomes, if any. Rows with a null or no weight are left out."""
-    probabilities = revealing(trusted(probabilities))
+    probabilities = trusted(probabilities)
     columns = [gathered(probabilities).alias("scores"), single(actual, "actual").alias("actual")]
     if weights is not None:
         columns.append(checked_weights(weights).alias("weight"))

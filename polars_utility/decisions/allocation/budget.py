@@ -23,18 +23,22 @@ from polars_utility.decisions.allocation.upgrades import Upgrades, further_upgra
 def spend(
     offsets: Array, utilities: Array, prices: Array, budgets: Array, least_step: float,
     codes: Array, found: Array, worth: Array, fields: tuple[Any, ...], spare: Array, waiting: Array,
-    scratch: Array,
+    scratch: Array, listed: Array,
 ) -> int:  # fmt: skip
     """Write each row's action and each group's worth of one more unit; NaN if it is infeasible.
 
-    No upgrade costs less than `least_step`. `spare` has two lines as long as the upgrades.
+    No upgrade costs less than `least_step`. `spare` has two lines as long as the upgrades. If a
+    lone group's upgrades are listed already, `listed` is the array that `list_all` gave.
     """
     upgrades, faulty = Upgrades(*fields), 0
     for group in range(len(budgets)):
-        size, spent, lost, refunds, new_faults = start_cheapest(
-            utilities, prices, offsets[group], offsets[group + 1], codes, found, upgrades
-        )
-        faulty += new_faults
+        if len(listed):
+            size, spent, lost, refunds = int(listed[0]), listed[1], listed[2], listed[3]
+        else:
+            size, spent, lost, refunds, new_faults = start_cheapest(
+                utilities, prices, offsets[group], offsets[group + 1], codes, found, upgrades
+            )
+            faulty += new_faults
         left, lost = add(budgets[group], -lost, -spent)
         lost += ROUNDING * (abs(budgets[group]) + refunds)
         if budgets[group] == math.inf:
@@ -85,9 +89,13 @@ def _take_best(
     # The selection adds prices up roughly, so it must stop a little early rather than late.
     cut = -select(spare[0][:size], spare[1][:size], (left + lost) * (1 - 1e-9))
     for i in range(size):
-        if rates[i] > cut and prices[i] <= left + lost and codes[rows[i]] == upgrades.before[i]:
-            codes[rows[i]], rates[i] = upgrades.after[i], -1.0
-            left, lost = add(left, lost, -prices[i])
+        # Which upgrades lie above the cut cannot be foreseen, so nothing branches on that.
+        rate, code, after = rates[i], codes[rows[i]], upgrades.after[i]
+        taken = (rate > cut) & (code == upgrades.before[i])
+        if prices[i] > left + lost:
+            continue
+        codes[rows[i]], rates[i] = code + (after - code) * taken, -1.0 if taken else rate
+        left, lost = add(left, lost, -prices[i] * taken)
     count, next_best, highest, previous = 0, 0, -1.0, -1
     for i in range(size):
         if rates[i] == cut and prices[i] <= left + lost and codes[rows[i]] == upgrades.before[i]:

@@ -12,12 +12,7 @@ from polars_utility._engine.threads import share
 from polars_utility.decisions.allocation.grouping import stable_order
 from polars_utility.decisions.allocation.problem import Rows
 from polars_utility.decisions.allocation.sums import add, add_lanes
-from polars_utility.decisions.allocation.upgrades import (
-    Upgrades,
-    room_for_upgrades,
-    scratch_for_upgrades,
-    start_cheapest,
-)
+from polars_utility.decisions.allocation.upgrades import Upgrades, list_all
 
 
 class Path:
@@ -31,7 +26,9 @@ class Path:
             rows,
             output(rows.batch.height, dtype=rows.problem.labeller.code_type),
         )
-        self.upgrades = upgrades = _all_upgrades(rows, self.cheapest)
+        room, listed = list_all(rows, self.cheapest)
+        lines = (line[: int(listed[0])] for line in room[:5])
+        self.upgrades = upgrades = Upgrades._make([*lines, *room[5:]])
         rows.unusable(strict=True)
         self._order, self._rates = _descending(upgrades.rates)
         # An upgrade that only settles a tie gains nothing, and is no point of the curve.
@@ -74,38 +71,6 @@ class Path:
         taken[self.cheapest[usable], rows.cells[usable]] = True
         taken[self.upgrades.after[self._order], rows.cells[self.upgrades.rows[self._order]]] = True
         return taken
-
-
-def _all_upgrades(rows: Rows, cheapest: Array) -> Upgrades:
-    """Also writes each row's cheapest action."""
-    actions, parts = len(rows.utilities), {}
-    steps = min(len(rows.problem.limited[0]), actions - 1)
-
-    def work(start: int, stop: int) -> int:
-        own = room_for_upgrades((stop - start) * steps, actions)
-        sources = rows.utilities, rows.usage[0]
-        size, faulty = _list(start, stop, *sources, cheapest, rows.batch.faults, tuple(own))
-        parts[start] = [line[:size] for line in own[:5]]
-        return faulty
-
-    rows.batch.run(work, 2 * actions)
-    ordered = [parts[start] for start in sorted(parts)]
-    ordered.append([line[:0] for line in room_for_upgrades(0, actions)[:5]])
-    size = sum(len(part[0]) for part in ordered)
-    lines = [
-        np.concatenate(same, out=output(size, dtype=same[0].dtype))
-        for same in zip(*ordered, strict=True)
-    ]
-    return Upgrades._make([*lines, *scratch_for_upgrades(actions)])
-
-
-@kernel
-def _list(
-    start: int, stop: int, utilities: Array, prices: Array, codes: Array, found: Array,
-    fields: tuple[Any, ...],
-) -> tuple[int, int]:  # fmt: skip
-    results = start_cheapest(utilities, prices, start, stop, codes, found, Upgrades(*fields))
-    return results[0], results[4]
 
 
 def _descending(rates: Array) -> tuple[Array, Array]:

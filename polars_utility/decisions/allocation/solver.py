@@ -15,7 +15,10 @@ from polars_utility.decisions.allocation.few_rows import search_scratch
 from polars_utility.decisions.allocation.general.solve import Programs
 from polars_utility.decisions.allocation.one_capacity import fill_one
 from polars_utility.decisions.allocation.problem import Problem, Rows, numbers_at
-from polars_utility.decisions.allocation.upgrades import room_for_upgrades
+from polars_utility.decisions.allocation.upgrades import list_all, most_steps, room_for_upgrades
+
+# A lone group of more rows than this is worth listing on every core.
+_LONG = 100_000
 
 
 class Solution(NamedTuple):
@@ -98,15 +101,20 @@ def _spend(rows: Rows, codes: Array) -> list[Array]:
 
     def work(first: int, last: int) -> int:
         longest = int(sizes[first:last].max())
-        most = longest * min(len(amounts), len(rows.utilities) - 1)
+        most = longest * most_steps(rows)
+        if len(sizes) == 1 and longest > _LONG:
+            upgrades, listed = list_all(rows, codes)
+        else:
+            upgrades, listed = room_for_upgrades(most, len(rows.utilities)), np.empty(0)
         return spend(
             rows.offsets[first : last + 1], rows.utilities, rows.usage[0], budgets[first:last],
             least_step, codes, rows.batch.faults, worth[first:last],
-            tuple(room_for_upgrades(most, len(rows.utilities))), output(2, most),
-            output(longest + 1, dtype=np.uint32), search_scratch(),
+            tuple(upgrades), output(2, most),
+            output(longest + 1, dtype=np.uint32), search_scratch(), listed,
         )  # fmt: skip
 
-    rows.batch.fault_count += share_groups(work, rows.offsets, 15 * len(rows.utilities))
+    faulty = share_groups(work, rows.offsets, 15 * len(rows.utilities))
+    rows.batch.fault_count += faulty
     return [worth]
 
 

@@ -1,13 +1,13 @@
 """Each row's cheapest action, and the steps up the upper hull of its (price, utility) points."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_utility._engine import faults
 from polars_utility._engine.batch import aligned, output
-from polars_utility._engine.jit import compiled, inlined
+from polars_utility._engine.jit import compiled, inlined, kernel
 from polars_utility._engine.kernels.rows import load, load_codes, number, record, store_codes
 from polars_utility._engine.kernels.ties import exceeds
 from polars_utility._engine.lanes import (
@@ -22,6 +22,7 @@ from polars_utility._engine.lanes import (
     stash,
     where,
 )
+from polars_utility.decisions.allocation.problem import Rows
 from polars_utility.decisions.allocation.sums import add, add_lanes
 
 
@@ -51,6 +52,41 @@ def scratch_for_upgrades(actions: int) -> tuple[Array, Array, Array]:
     return offers, aligned(3 * (actions + 1) * WIDTH), np.zeros(WIDTH, np.int64)
 
 
+def most_steps(rows: Rows) -> int:
+    """The upgrades that one row can have."""
+    return min(len(rows.problem.limited[0]), len(rows.utilities) - 1)
+
+
+def list_all(rows: Rows, codes: Array) -> tuple[Upgrades, Array]:
+    """`start_cheapest` for all rows, on every core. Its first four results come as an array."""
+    actions, steps, parts = len(rows.utilities), most_steps(rows), {}
+
+    def work(start: int, stop: int) -> int:
+        own = room_for_upgrades((stop - start) * steps, actions)
+        sources = rows.utilities, rows.usage[0]
+        size, *spending, faulty = _list(start, stop, *sources, codes, rows.batch.faults, tuple(own))
+        parts[start] = [line[:size] for line in own[:5]], spending
+        return int(faulty)
+
+    rows.batch.run(work, 4 * actions)
+    room, size = room_for_upgrades(rows.batch.height * steps, actions), 0
+    spent = lost = refunds = 0.0
+    for lines, (own_spent, own_lost, own_refunds) in (parts[start] for start in sorted(parts)):
+        for whole, line in zip(room, lines, strict=False):
+            whole[size : size + len(line)] = line
+        spent, lost = add(spent, lost + own_lost, own_spent)
+        size, refunds = size + len(lines[0]), refunds + own_refunds
+    return room, np.array([size, spent, lost, refunds])
+
+
+@kernel
+def _list(
+    start: int, stop: int, utilities: Array, prices: Array, codes: Array, found: Array,
+    fields: tuple[Any, ...],
+) -> tuple[int, float, float, float, int]:  # fmt: skip
+    return start_cheapest(utilities, prices, start, stop, codes, found, Upgrades(*fields))
+
+
 @compiled
 def start_cheapest(
     utilities: Array, prices: Array, start: int, stop: int, codes: Array, found: Array,
@@ -59,6 +95,9 @@ def start_cheapest(
     """Gives the number of upgrades, the spending as a sum of two, its negative part, and faults."""
     size = faulty = 0
     spent = lost = refunds = doubles(0.0)
+    for lane in range(WIDTH):
+        upgrades.steps[lane] = lane
+    places = fetch(upgrades.steps, 0)
     for row in range(start, stop, WIDTH):
         count = min(WIDTH, stop - row)
         pick = fault = doubles(0.0)
@@ -69,7 +108,9 @@ def start_cheapest(
             stash(upgrades.offers, 2 * action + 1, price)
             fault = where(abs(price) < math.inf, fault, faults.BAD_PARAMETER)
             fault = where(value < math.inf, fault, faults.NOT_A_NUMBER)
-            cheaper = (price < lowest) | ((price == lowest) & exceeds(value, best))
+            cheaper = price < lowest
+            if bits(price == lowest):
+                cheaper |= (price == lowest) & exceeds(value, best)
             cheaper &= value > -math.inf
             pick, lowest = where(cheaper, action, pick), where(cheaper, price, lowest)
             best = where(cheaper, value, best)
@@ -77,10 +118,11 @@ def start_cheapest(
         faulty += record(fault, row, count, found, upgrades.steps)
         store_codes(codes, row, count, pick)
         for lane in range(WIDTH):
-            upgrades.lane_rows[lane], upgrades.steps[lane] = row + lane, lane
-        usable = (load_codes(found, row, count) == 0.0) & (fetch(upgrades.steps, 0) < count)
-        spent, lost = add(spent, lost, where(usable, lowest, 0.0))
-        refunds -= where(usable, smaller(lowest, 0.0), 0.0)
+            upgrades.lane_rows[lane] = row + lane
+        usable = (load_codes(found, row, count) == 0.0) & (places < count)
+        if bits(abs(lowest) > 0.0):
+            spent, lost = add(spent, lost, where(usable, lowest, 0.0))
+            refunds -= where(usable, smaller(lowest, 0.0), 0.0)
         size = _climb(upgrades, size, bits(usable), pick, best, lowest, math.inf)
     total, its_lost = add_lanes(spent, lost, upgrades.steps)
     return size, total, its_lost, add_up(refunds), faulty
@@ -120,12 +162,17 @@ def _climb(
         pick, best, its_value, its_price = current, doubles(-1.0), value, price
         for other in range(actions):
             offer, dearer = fetch(offers, 2 * other), fetch(offers, 2 * other + 1)
+            if not bits(dearer > price):
+                continue
             # A tie goes to the action declared first, if money is left for it.
-            tie = where((current > other) & ~exceeds(value, offer), doubles(0.0), -1.0)
+            tie = doubles(-1.0)
+            if bits(current > other):
+                tie = where((current > other) & ~exceeds(value, offer), doubles(0.0), -1.0)
             rate = where(exceeds(offer, value), (offer - value) / (dearer - price), tie)
             ahead = (rate > best) | ((rate == best) & (dearer < its_price))
             ahead &= (dearer > price) & (dearer - base <= reach)
-            ahead &= ~(dearer == its_price) | exceeds(offer, its_value)
+            if bits(dearer == its_price):
+                ahead &= ~(dearer == its_price) | exceeds(offer, its_value)
             pick, best = where(ahead, other, pick), where(ahead, rate, best)
             its_value, its_price = where(ahead, offer, its_value), where(ahead, dearer, its_price)
         climbing = bits(best >= 0.0) & lanes

@@ -20,7 +20,7 @@ from polars_utility.evaluation.frames import (
 )
 from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
 from polars_utility.labels import Label, Labels, as_label, text
-from polars_utility.probabilities.binding import bind, lone_outcome, revealing, stated
+from polars_utility.probabilities.binding import bind, lone_outcome, stated
 from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
 
@@ -45,7 +45,7 @@ def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr]
 
 def spoken_for(frame: Frame, column: pl.Expr, labels: Labels, outcome: Label | None) -> int:
     """The outcome that a column of scores speaks for."""
-    ((name, dtype),) = as_query(frame).select(revealing(column)).collect_schema().items()
+    ((name, dtype),) = as_query(frame).select(column).collect_schema().items()
     require_numeric(dtype, f"Column {name!r}")
     try:
         index = lone_outcome(name, labels, stated(outcome), "outcome")

@@ -378,3 +378,19 @@ def test_a_literal_share_is_no_number_of_rows():
     rows = pl.DataFrame({"skip": [0, 0], "act": [1, 2]})
     with pytest.raises(pu.SpecificationError, match=r"pl\.len\(\) \* 0\.5"):
         rows.select(pu.allocate(["skip", "act"], capacity={"act": pl.lit(0.5)}))
+
+
+@pytest.mark.parametrize("budget", [-2_000, 0, 40_000, 1e9])
+def test_a_budget_among_many_rows_is_spent_as_it_is_in_a_group(budget):
+    rng, rows = np.random.default_rng(0), 150_000
+    worth = rng.normal(size=(rows, 3))
+    frame = pl.DataFrame(worth, schema=["a", "b", "c"]).with_columns(price=rng.normal(1, 1, rows))
+    frame = frame.with_columns(pl.when(pl.int_range(rows) % 50 > 0).then("a"))
+    decision = pu.allocate(["a", "b", "c"], budget=budget, prices={"b": "price", "c": 2})
+    alone = frame.with_columns(decision)
+    # Beside another group, the rows are listed by one thread.
+    twice = pl.concat([frame.with_columns(g=0), frame.with_columns(g=1)])
+    assert twice.select(decision.over("g"))["decision"][:rows].equals(alone["decision"])
+    spent = alone.filter(decision="b")["price"].sum() + 2 * (alone["decision"] == "c").sum()
+    assert spent <= budget and (budget == 1e9 or spent > budget - 0.1)
+    assert alone["decision"].null_count() == rows // 50
