@@ -18,7 +18,7 @@ from polars_utility.cli.inputs.types import TYPES, converted, infer_types, never
 from polars_utility.cli.options import Given
 from polars_utility.errors import InvalidDataError, SpecificationError
 from polars_utility.io.delta import is_table, partition_keys
-from polars_utility.io.partitions import replaced_by
+from polars_utility.io.partitions import check_not_computed
 from polars_utility.io.sinks import Output, watched, with_progress, write_all
 from polars_utility.labels import listed
 from polars_utility.text import storage
@@ -147,7 +147,8 @@ class Job:
 
     def run(self, watch: Callable[[pl.Series], object]) -> None:
         source, work, given = self.source, self.work, self.given
-        self._check_replace()
+        if (replace := _replace(given["replace"])) not in (None, "all"):
+            check_not_computed(self._partition_keys(), replace, work.names)
         format = options.output_format(given)
         read, types = self._passed_through(format or format_in_name(given["output"]))
         columns = read | {name: converted(read[name], name, t) for name, t in types.items()}
@@ -189,23 +190,6 @@ class Job:
     def _partition_keys(self) -> list[str]:
         given = self.given
         return given["partition_by"] or partition_keys(given["output"], given["storage_options"])
-
-    def _check_replace(self) -> None:
-        """A rerun may give a row another result, and so would not replace its old partition."""
-        if (replace := _replace(self.given["replace"])) in (None, "all"):
-            return
-        scope = replaced_by(keys, replace) if (keys := self._partition_keys()) else []
-        if made := [key for key in scope if key in self.work.names]:
-            fix = (
-                f"Pass --replace {','.join(others)}."
-                if (others := [key for key in scope if key not in made])
-                else "Put a key that tells runs apart, such as the day, in --partition-by and "
-                "--replace. Or pass --replace all to remove all the earlier rows."
-            )
-            raise SpecificationError(
-                f"This job computes {listed(made)}, so that cannot say what to replace: after a "
-                f"rerun, a row could be there with both its old and its new value. {fix}"
-            )
 
     def _untyped_keys(self, types: Mapping[str, str]) -> list[str]:
         """The partition keys that stay as CSV spelled them, and must match those of other runs."""

@@ -42,6 +42,7 @@ WORDING = {
     "predicted_label": "If it is the score of a predicted label, name that column with --labels.",
     "replace_all": "Pass --replace all to remove all the earlier rows.",
     "replace_keys": "Then name that column alone, as in --replace night.",
+    "replace_others": "Pass --replace {keys}.",
     "replace_partitions": "Pass --replace partitions to keep them.",
     "replace_run": "Name the keys that tell runs apart, as in --replace day, to keep the rows of "
     "other runs.",

@@ -51,8 +51,8 @@ class Judgement(Protocol):
     dtype: pl.Struct
     # Whether the scores need more than sums.
     holds_rows: bool
-    # Whether it stands in a `group_by`, which is known once it is bound.
-    grouped: bool
+    # Whether the groups may be scored a few at a time, as in a lazy `group_by` on sorted keys.
+    in_parts: bool
 
     def terms(self, rows: Rows) -> Terms: ...
 
@@ -69,7 +69,8 @@ def aggregate(unbound: Judgement) -> pl.Expr:
 
         def choose(probes: Resolved) -> pl.Expr:
             others, leading = (dtype.to_schema() for _, dtype in probes)
-            judgement.grouped = grouped = bool(leading.keys() - others.keys())
+            grouped = bool(leading.keys() - others.keys())
+            judgement.in_parts = grouped and not eager
             if judgement.holds_rows or (grouped and eager):
                 return _from_all_rows(judgement)
             if comparisons.passes <= _most_passes(comparisons.is_narrow, eager, grouped):
@@ -104,7 +105,7 @@ def aggregate_by(
     inputs = unbound.inputs.expressions
     dtypes = query.select(e.alias(str(i)) for i, e in enumerate(inputs)).collect_schema().dtypes()
     judgement = copy.copy(unbound)
-    judgement.grouped = True
+    judgement.in_parts = True
     judgement.inputs = unbound.inputs.bound(list(zip(inputs, dtypes, strict=True)))
     addends = addends_for(judgement.inputs, judgement.ledger, judgement.terms)
     spread = _spread(judgement, addends)

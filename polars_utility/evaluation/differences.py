@@ -18,7 +18,7 @@ class Difference:
     The numbers may also hold a `weight`, and a number for each row's `cluster`.
     """
 
-    grouped = False
+    in_parts = False
 
     def __init__(self, names: Sequence[str], numbers: Mapping[str, NumberColumns]) -> None:
         self.names, self.inputs = names, Inputs({}, numbers)
@@ -111,7 +111,7 @@ class PolicyDifference(Difference):
         return terms
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
-        self.payouts.check_gaps(totals, self.grouped)
+        self.payouts.check_gaps(totals, self.in_parts)
         scores = super().scores(totals, held) | {"n_abstained": totals.tallies["abstained"][0]}
         if self.overlap:
             alike = np.asarray(scores["alike"])
@@ -163,7 +163,7 @@ class Promises(Difference):
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
         if self.apart:
-            self.payouts.check_gaps(totals, self.grouped)
+            self.payouts.check_gaps(totals, self.in_parts)
         # Each stratum of each group is scored as a group of its own.
         moments = totals.moments.swapaxes(1, 2).reshape(9, 1, -1)
         tallies = {name: bins.T.reshape(1, -1) for name, bins in totals.tallies.items()}

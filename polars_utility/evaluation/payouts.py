@@ -21,6 +21,7 @@ from polars_utility.tables.table import Table
 NAN_AS_NULL = Advice("nan_as_null", "If NaN means missing, use fill_nan(None).")
 # Up to here, a pass for each per-row cell is the quicker, since it takes many rows at once.
 _FEW_CELLS = 8
+_ENOUGH_GROUPS = 5
 
 
 class Priced(NamedTuple):
@@ -94,12 +95,12 @@ class Payouts:
             terms["gaps"] = codes if rows.missing is None else codes + rows.missing, None
         return terms
 
-    def check_gaps(self, totals: Totals, grouped: bool) -> None:
-        """In a `group_by`, the totals may be those of only some groups."""
+    def check_gaps(self, totals: Totals, in_parts: bool) -> None:
+        """If the groups come `in_parts`, too few of them cannot speak for the others."""
         if self._columns.size:
             counts = totals.tallies["gaps"]
             refuse_lost_outcome(self.table.outcomes, counts[::2], counts[1::2])
-        if "seen" in totals.tallies and not grouped:
+        if "seen" in totals.tallies and (not in_parts or totals.moments.shape[2] >= _ENOUGH_GROUPS):
             refuse_lone_outcome(self.table.outcomes, totals.tallies["seen"].sum(axis=1))
 
     def by_action(self, priced: Priced) -> dict[int, Array]:

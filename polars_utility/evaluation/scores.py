@@ -57,7 +57,7 @@ def _against_baseline(mean: Array, baseline: Array, perfect: Array) -> dict[str,
 class DecisionScores:
     """With priors, each outcome is a stratum of its own. Without, all rows are one stratum."""
 
-    holds_rows = grouped = False
+    holds_rows = in_parts = False
 
     def __init__(
         self, decision: DecisionColumn, payouts: Payouts, weight: NumberColumns,
@@ -107,7 +107,7 @@ class DecisionScores:
         return Terms(priced.utility(rows.codes[self._priced]), strata, tallies | totals | others)
 
     def scores(self, totals: Totals, held: Held | None) -> dict[str, Array | pl.Series]:
-        self.payouts.check_gaps(totals, self.grouped)
+        self.payouts.check_gaps(totals, self.in_parts)
         moments, tallies = totals
         fates = tallies["fate"].reshape(self.ledger.strata, len(_FATES), moments.shape[2])
         known = fates.sum(axis=1)
@@ -186,7 +186,7 @@ def _weighted_sum(weights: Array, values: Array) -> Array:
 class PredictionScores:
     """The best constant prediction depends on every actual value, so the rows are held."""
 
-    holds_rows, grouped = True, False
+    holds_rows, in_parts = True, False
     dtype = _dtype(pl.Float64())
     ledger = Ledger(1, {"missing": (1, Adds.ONE)})
 

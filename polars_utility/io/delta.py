@@ -229,6 +229,7 @@ class DeltaDraft(Draft):
                 Advice("partition_by", "Name the keys in partition_by=.", {"keys": []}),
             )
         partitions.replaced_by(keys, self.replace)
+        partitions.check_not_computed(keys, self.replace)
         return keys
 
     def plan(self, query: pl.LazyFrame) -> pl.LazyFrame:

@@ -148,6 +148,23 @@ def surviving(
     return set() if replace == "all" else others
 
 
+def check_not_computed(
+    keys: Sequence[str], replace: Replace, results: Collection[str] = ("decision", "prediction")
+) -> None:
+    """A rerun may give a row another result, and so would not replace its old partition."""
+    if replace in (None, "all") or len(keys) < 2:
+        return
+    if made := [key for key in replaced_by(keys, replace) if key in results]:
+        others = [key for key in keys if key not in results]
+        raise SpecificationError(
+            f"The result {listed(made)} cannot say what to replace: after a rerun, a row could be "
+            "there with both its old and its new value.",
+            Advice("replace_others", f"Pass replace={others!r}.", {"keys": others})
+            if others
+            else REPLACE_ALL,
+        )
+
+
 def check_not_null(new: Collection[Partition], keys: Sequence[str], replace: Replace) -> None:
     """Refuse a null in a key that says what to replace.
 

@@ -17,7 +17,7 @@ from polars_utility.io.arrow import as_lazy_frame
 from polars_utility.io.delta import DeltaDraft, is_table, refuse_inside_table
 from polars_utility.io.drafts import Draft, FileDraft, ObjectDraft, StandardOutput
 from polars_utility.io.folders import FolderDraft
-from polars_utility.io.partitions import Replace, replaced_by
+from polars_utility.io.partitions import Replace, check_not_computed, replaced_by
 from polars_utility.io.sizes import USUAL_BATCH, batches_of_at_most, rows_per_batch
 from polars_utility.labels import listed
 from polars_utility.text import storage
@@ -116,6 +116,7 @@ class Output:
         if self.format == "delta":
             return  # A table that exists has keys of its own.
         replaced_by(self.partition_by, self.replace)
+        check_not_computed(self.partition_by, self.replace)
         if self.replace == "partitions" and not self.partition_by:
             raise SpecificationError(
                 "A single file has no partitions to replace.",
@@ -286,7 +287,8 @@ def sink(
         replace: What happens to earlier partitions that the new rows lack. By default they are an
             error. `"partitions"` keeps them, and `"all"` removes them. A list of some of the keys,
             such as `["day"]`, removes those of the days that are written and keeps the rest.
-            In both cases, the keys that say what to replace may not be null.
+            In both cases, the keys that say what to replace may not be null, and among several
+            keys they may not be `decision` or `prediction`, which a rerun can change.
         storage_options: The endpoint, region and keys of a bucket, as Polars takes them.
         progress: Show a row count. By default, only on a terminal or in a notebook.
         **options: For Polars' own sink, such as `compression`, or for `write_deltalake`.

@@ -122,7 +122,7 @@ def test_a_rerun_does_not_keep_a_row_under_its_old_decision(format):
     assert "as in --replace day," in refusal(f"{line} {keys}")
     for replace in "partitions", "day,decision":
         assert "Pass --replace day." in refusal(f"{line} {keys} --replace {replace}")
-    assert "tells runs apart" in refusal(f"{line} {keys} --replace decision")
+    assert "Pass --replace day." in refusal(f"{line} {keys} --replace decision")
     if format == "delta":
         assert "Pass --replace day." in refusal(f"{line} --replace partitions")
     run(f"{line} {keys} --replace day")

@@ -15,6 +15,7 @@ JUDGES = {
     "weighted": lambda f: f.select(pu.evaluate("decision", COSTS, weights="id", **GIVEN)),
     "compare": lambda f: f.select(pu.compare("decision", COSTS, other="coin", **GIVEN)),
     "logged": lambda f: f.select(pu.evaluate("decision", COSTS, **GIVEN, **LOGGED)),
+    "groups": lambda f: f.group_by(pl.col("id") % 7).agg(pu.evaluate("decision", COSTS, **GIVEN)),
     "reliability": lambda f: pu.reliability(f, COSTS, probabilities="p_fraud", **GIVEN),
     "curve": lambda f: pu.threshold_curve(f, COSTS, probability="p_fraud", **GIVEN),
     "guarantee": lambda f: pu.Policy("p_fraud", COSTS).guarantee(f, PRECISE, **GIVEN),

@@ -282,3 +282,16 @@ def test_a_folder_of_version_0_1_with_awkward_keys_grows(tmp_path):
     pu.sink(new, folder, partition_by="my key", replace="partitions")
     for reader, keys in keys_read(folder):
         assert keys == ["007", "", None, "7"], reader
+
+
+@pytest.mark.parametrize("format", ["parquet", "delta"])
+def test_a_rerun_cannot_leave_a_row_under_its_old_decision(tmp_path, format):
+    rows = pl.DataFrame({"id": [1, 2], "day": [1, 2], "decision": "flag"})
+    options = {"path": tmp_path / "out", "partition_by": ["day", "decision"], "format": format}
+    pu.sink(rows, **options)
+    rerun = rows.tail(1).with_columns(decision=pl.lit("pass"))
+    with pytest.raises(pu.SpecificationError, match=r"Pass replace=\['day'\]"):
+        pu.sink(rerun, replace="partitions", **options)
+    pu.sink(rerun, replace=["day"], **options)
+    stored = (pl.read_delta if format == "delta" else pl.read_parquet)(tmp_path / "out")
+    assert sorted(stored.select("id", "decision").rows()) == [(1, "flag"), (2, "pass")]
