@@ -15,6 +15,7 @@ from polars_utility.decisions.decide import decide
 from polars_utility.decisions.explain import expected
 from polars_utility.errors import InvalidDataError, NoSolutionError, SpecificationError
 from polars_utility.evaluation.frames import Frame, as_query
+from polars_utility.evaluation.nulls import refuse_lost_outcome
 from polars_utility.fitting.paths import passes, search, shown
 from polars_utility.fitting.pricing import Claim, Sample, claim_of
 from polars_utility.fitting.rows import read_probabilities, read_rows
@@ -77,15 +78,18 @@ def guarantee(
         rows.scores.T, utilities[:, rows.kept], rows.actual, abstain_below or 0.0, abstention
     ).take(np.flatnonzero(usable[rows.kept]))
     counted = np.flatnonzero(usable)
-    if default is not None:
-        known = codes_of(
-            frame.select(single(actual, "actual")).to_series(), rows.outcomes, "outcomes"
-        )
-        others = np.flatnonzero(known.is_not_null().to_numpy() & ~usable)
+    known = codes_of(frame.select(single(actual, "actual")).to_series(), rows.outcomes, "outcomes")
+    others = np.flatnonzero(known.is_not_null().to_numpy() & ~usable)
+    undecided = known.gather(others).to_numpy().astype(np.intp)
+    if default is None:
+        width = len(rows.outcomes)
+        kept, lost = (np.bincount(k, minlength=width)[:, None] for k in (sample.actual, undecided))
+        refuse_lost_outcome(rows.outcomes, kept, lost)
+    else:
         answer = Lookup(base.actions).find(default)
         if answer is None:
             answer = abstention if default == abstain_as else len(base.actions)
-        sample = sample.with_fixed(known.gather(others).to_numpy().astype(np.intp), answer)
+        sample = sample.with_fixed(undecided, answer)
         counted = np.append(counted, others)
     claims = [claim_of(t, rows.outcomes, base.actions, abstention) for t in dict.fromkeys(targets)]
     found = search(sample, claims, confidence)

@@ -14,6 +14,8 @@ from polars_utility.models.wrappers import is_a
 
 # For each feature that is a category, by position: its values in training, if they are on record.
 type Categories = dict[int, list[Any] | None]
+# The position of a category, that of a number which may be it instead, and the category's values.
+type Rival = tuple[int, int, list[Any]]
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -42,6 +44,10 @@ class Booster:
     def categories(self, columns: Sequence[pl.Field]) -> Categories:
         """Which of the features, given in training order, are categories."""
         raise NotImplementedError
+
+    def rivals(self, columns: Sequence[pl.Field], found: Categories) -> list[Rival]:
+        """The other features that the record allows to be one of these categories."""
+        return []
 
     def probabilities(self, features: Any) -> Any:
         """A column for each class, or one for the second of two."""
@@ -118,6 +124,16 @@ class LightGBM(Booster):
                 "columns they were. Cast exactly those columns to String."
             )
         return dict(zip(ways[-1][0], self._lists, strict=True))
+
+    def rivals(self, columns: Sequence[pl.Field], found: Categories) -> list[Rival]:
+        # A CSV reader makes a String of any empty column, so only these types settle the matter.
+        return [
+            (i, other, values)
+            for i, values in found.items()
+            if values and not is_text(values) and columns[i].dtype not in (pl.Categorical, pl.Enum)
+            for other, name in enumerate(self.names)
+            if other not in found and name in self._ranges and self._could_hold(other, values)
+        ]
 
     def _could_hold(self, position: int, values: list[Any]) -> bool:
         """Whether what the model saw of a feature can be codes for these values."""

@@ -143,6 +143,7 @@ class _Scorer:
         return pl.concat(parts) if parts else pl.Series(dtype=self.dtype)
 
     def _run(self, frame: pl.DataFrame) -> pl.Series:
+        self.features.check_rivals(frame)
         height, refused = frame.height, self._refused(frame)
         if refused is not None:
             frame = frame.filter(~refused)
@@ -177,6 +178,7 @@ class _Scorer:
         return batch.missing
 
     def _takes(self, row: pl.DataFrame) -> bool:
+        self.features.prepare(row)  # A value that fits no category is no matter of nulls.
         try:
             return not np.isnan(self._scores(row)).any()
         except Exception:

@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_utility.errors import BindingError
 from polars_utility.labels import listed
-from polars_utility.models.boosters import TEXT, Booster, Categories, as_booster, is_text
+from polars_utility.models.boosters import TEXT, Booster, Categories, Rival, as_booster, is_text
 from polars_utility.models.categories import Category, encoded_values
 from polars_utility.models.wrappers import (
     handed_to,
@@ -80,8 +80,11 @@ class Features:
         self._categories: Categories = {}
         self._numbers: set[int] = set()
         slots = [slot for column in self.columns for slot in self._slots(column)]
+        self._rivals: list[Rival] = []
         for booster in training.first:
-            self._categories |= booster.categories(slots)
+            found = booster.categories(slots)
+            self._categories |= found
+            self._rivals += booster.rivals(slots, found) if self._names else []
         if training.only_boosters:
             self._numbers = set(range(len(slots))) - set(self._categories)
         for booster in training.later if self._names else []:
@@ -129,6 +132,21 @@ class Features:
                     "Encode it as it was in training."
                 )
 
+    def check_rivals(self, frame: pl.DataFrame) -> None:
+        """Refuse rows in which a category's values are in another column than the one chosen."""
+        for chosen, other, values in self._rivals:
+            category, number = frame.to_series(chosen), frame.to_series(other)
+            known = [float(value) for value in values]
+            no_codes = [value for value in known if value not in range(-1, len(known))]
+            if not number.cast(pl.Float64, strict=False).is_in(no_codes).any():
+                continue
+            if not self._matchers[chosen].matched(category).cast(pl.Float64).is_in(known).any():
+                raise BindingError(
+                    f"The model has a category with the values {listed(values)}, and does not "
+                    f"record whether that is {category.name!r} or {number.name!r}. Cast the "
+                    "category with cast(pl.String).cast(pl.Categorical), and the other to Float64."
+                )
+
     def prepare(self, frame: pl.DataFrame) -> Any:
         """The model's input, from a frame of `columns`."""
         columns = frame.get_columns()
@@ -171,7 +189,7 @@ class Features:
         table = frame.to_pandas()
         for position, (name, dtype) in enumerate(frame.schema.items()):
             column = table[name]
-            if values := self._categories.get(position):
+            if (values := self._categories.get(position)) is not None:
                 # A value that the model never saw is missing, as the boosters themselves have it.
                 codes = pd.Index(values).get_indexer(column.astype(object))
                 table[name] = pd.Categorical.from_codes(codes, values)
@@ -191,7 +209,9 @@ def as_in_training(model: Any, given: Any) -> Any:
         return given
     if isinstance(given, pl.DataFrame):
         features = Features(training, pl.Struct(given.schema), None)
-        return features.prepare(given[[column.name for column in features.columns]])
+        frame = given[[column.name for column in features.columns]]
+        features.check_rivals(frame)
+        return features.prepare(frame)
     labels = {str(label): label for label in given.columns}
     columns, _ = _select(training, [pl.Field(name, pl.Null) for name in labels])
     return given[[labels[column.name] for column in columns]]

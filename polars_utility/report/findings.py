@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import polars as pl
 
 from polars_utility._engine.expressions import Step, gathered, per_batch, single
@@ -11,6 +12,7 @@ from polars_utility._engine.label_codes import LabelCoder
 from polars_utility.decisions.explain import expected
 from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.evaluation import evaluate, realized
+from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
 from polars_utility.fitting.luck import gap_variance
 from polars_utility.labels import Label, Labels, as_label, listed
 from polars_utility.policies import Policy
@@ -153,6 +155,7 @@ class Findings:
         self.n = int(self.cells["n"].sum())
         if not self.n:
             raise InvalidDataError("The frame has no rows, so there is nothing to report on.")
+        self._check_nulls()
         self.judged = bool(self.cells["priced"].sum())
         other, self.baseline = self._baseline(baseline)
         self.is_constant_best = baseline is None
@@ -182,6 +185,20 @@ class Findings:
             binding = bind_without_table(self._layout(), self.policy.plan.outcomes)
             return Utility.identity(binding.outcomes)
         return table
+
+    def _check_nulls(self) -> None:
+        outcomes = self.table.outcomes
+        every, kept, lost = np.zeros((3, len(outcomes) + 1))
+        cells = self.cells.select(
+            pl.col("outcome").fill_null(len(outcomes)), "decision", "n", "priced"
+        )
+        for outcome, decision, n, priced in cells.iter_rows():
+            every[outcome] += n
+            kept[outcome] += priced
+            if decision is None or decision < len(self.table.actions):
+                lost[outcome] += n - priced
+        refuse_lone_outcome(outcomes, every)
+        refuse_lost_outcome(outcomes, kept[:-1, None], lost[:-1, None])
 
     def _check_periods(self) -> None:
         if not self.keys:

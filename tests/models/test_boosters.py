@@ -301,3 +301,32 @@ def test_a_fitted_regressor_is_told_of_its_objective():
     ):
         with pytest.raises(pu.SpecificationError, match=r"objective 'reg.*predicts no classes"):
             pu.from_model(model, "x")
+
+
+def test_lightgbm_with_a_category_that_was_empty_in_training():
+    train = TRAIN.assign(unused=pd.Categorical([None] * N))
+    model = light().fit(train, Y)
+    for dtype in pl.Null, pl.String, pl.Float64:
+        close(scores(model, SERVED.cast({"unused": dtype})), model.predict_proba(train))
+
+
+def test_an_empty_column_hides_no_error_in_another():
+    rows = SERVED.with_columns(pl.lit(None).alias("account balance"), branch=pl.lit("north"))
+    with pytest.raises(pu.BindingError, match="the value 'north'"):
+        scores(light().fit(TRAIN, Y), rows)
+
+
+@pytest.mark.parametrize(("ordered", "declared"), [(False, False), (True, False), (True, True)])
+def test_lightgbm_takes_no_other_column_for_a_category_of_numbers(ordered, declared):
+    train = NUMBERS.assign(branch=pd.Categorical(RAW.branch, ordered=ordered))
+    model = light().fit(train, Y, categorical_feature=["children"] if declared else "auto")
+    rows = SERVED
+    if not declared:  # A CSV reader makes a String of an empty column.
+        rows, train = (
+            rows.with_columns(children=pl.lit(None, pl.String)),
+            train.assign(children=np.nan),
+        )
+    with pytest.raises(pu.BindingError, match="whether that is 'children' or 'branch'"):
+        scores(model, rows)
+    rows = rows.cast({"branch": pl.String}).cast({"branch": pl.Categorical, "children": pl.Float64})
+    close(scores(model, rows), model.predict_proba(train))

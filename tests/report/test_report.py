@@ -379,3 +379,17 @@ def test_a_groups_realized_value_says_that_it_leaves_out_the_default():
     line = page(rows, POLICY.replace(default="pass"), by="month").table("month")["1"]
     wanted = amount(cost(FLAGGED)[scored & (MONTH == 1)].mean())
     assert line["Realized cost, without the default"].rstrip(" *") == wanted
+
+
+def test_nulls_that_take_one_outcome_give_no_verdict_and_no_promise():
+    holed = ROWS.with_columns(amount=pl.when(truth="bad").then("amount"))
+    precision = pu.Rate("bad", "flag", among="action", at_least=0.9)
+    with pytest.raises(pu.InvalidDataError, match="with the outcome 'ok' have a null"):
+        POLICY.guarantee(holed, precision, actual="truth")
+    with pytest.raises(pu.InvalidDataError, match="with the outcome 'ok' have a null"):
+        pu.report(holed, POLICY, actual="truth", baseline="pass")
+    joined = ROWS.with_columns(truth=pl.when(truth="bad").then("truth"))
+    with pytest.raises(pu.InvalidDataError, match="as after a left join"):
+        pu.report(joined, POLICY, actual="truth", baseline="pass")
+    filled = pu.report(joined, POLICY, actual=pl.col("truth").fill_null("ok"), baseline="pass")
+    assert f"costs {amount(cost(FLAGGED).mean())} per row" in filled.html
