@@ -27,6 +27,7 @@ from polars_utility.forecast.family import (
 )
 from polars_utility.forecast.mixing import Either, Neither
 from polars_utility.forecast.moved import Moved
+from polars_utility.forecast.rounding import all_moved
 from polars_utility.labels import listed
 
 _REQUIREMENTS = {
@@ -58,13 +59,17 @@ class _Component(NamedTuple):
         ends = self.lower, self.upper
         if np.all(scale > 0):  # Then a missing bound stays one number, which saves passes.
             lower, upper = (
-                end if np.all(np.isinf(end)) else shift + scale * end if np.any(end) else shift
+                end
+                if np.all(np.isinf(end))
+                else all_moved(shift, scale, end)
+                if np.any(end)
+                else shift
                 for end in ends
             )
         else:
-            moved = [np.where(scale == 0, shift, shift + scale * end) for end in ends]
+            moved = [np.where(scale == 0, shift, all_moved(shift, scale, end)) for end in ends]
             lower, upper = np.minimum(*moved), np.maximum(*moved)
-        shift = shift + scale * self.shift if np.any(self.shift) else shift
+        shift = all_moved(shift, scale, self.shift) if np.any(self.shift) else shift
         return self._replace(shift=shift, scale=scale * self.scale, lower=lower, upper=upper)
 
     def clipped(self, lower: Any, upper: Any) -> _Component:

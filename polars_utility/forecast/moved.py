@@ -12,6 +12,7 @@ from polars_utility._engine.lanes import Array
 from polars_utility.forecast import pieces as layout
 from polars_utility.forecast.family import REACHED, DistributionDefaults, Rows
 from polars_utility.forecast.pieces import atoms_of, set_certain
+from polars_utility.forecast.rounding import moved
 
 
 @inheriting(DistributionDefaults)
@@ -36,8 +37,8 @@ class Moved(NamedTuple):
     def placed(self, value: float) -> float:
         if self.lower == self.upper:
             return self.lower
-        moved = self.shift + self.scale * value
-        return self.lower if moved < self.lower else self.upper if moved > self.upper else moved
+        x = moved(self.shift, self.scale, value)
+        return self.lower if x < self.lower else self.upper if x > self.upper else x
 
     def unplaced(self, x: float, strict: bool) -> float:
         """The base's values up to this one are those at or below `x`, or if strict, below it.

@@ -14,6 +14,7 @@ from polars_utility._engine.jit import compiled, inlined
 from polars_utility._engine.kernels.rows import number
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import SpecificationError
+from polars_utility.forecast.rounding import moved
 
 Bounds = tuple[Parameter | None, Parameter | None]
 REASONS = {
@@ -119,7 +120,7 @@ def _neighbours(x: float, step: float, choices: Array) -> tuple[float, float]:
     # Dividing gives 0.3 where multiplying gives 0.30000000000000004.
     if per_unit == np.rint(per_unit):
         return np.floor(steps) / per_unit + 0.0, np.ceil(steps) / per_unit + 0.0
-    return np.floor(steps) * step + 0.0, np.ceil(steps) * step + 0.0
+    return moved(0.0, step, np.floor(steps)), moved(0.0, step, np.ceil(steps))
 
 
 @inlined

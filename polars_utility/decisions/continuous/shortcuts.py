@@ -120,7 +120,8 @@ def normal_optima(
             best = _read(moves, 1, picks, i, count, scratch) + scale * best
             lower = _read(moves, 3, picks, i, count, scratch)
             upper = _read(moves, 4, picks, i, count, scratch)
-            sure &= (scale > 0.0) & (abs(best) < math.inf) & (lower <= upper)
+            # A certain value is left to `Moved`, which keeps short decimals as they are written.
+            sure &= (sd > 0.0) & (scale > 0.0) & (abs(best) < math.inf) & (lower <= upper)
             best = smaller(larger(best, lower), upper)
         if len(limits):
             stash(scratch, 0, best)
