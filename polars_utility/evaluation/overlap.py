@@ -33,10 +33,9 @@ class Overlap:
             tallies[f"{name} rows"] = count, Adds.ONE
             tallies[f"{name} inverses"] = size, Adds.WEIGHTED_AMOUNT
             tallies[f"{name} squares"] = size, Adds.SQUARE_WEIGHTED_AMOUNT
-        if not self.robust:
-            tallies["lost inverses"] = count, Adds.WEIGHTED_AMOUNT
-            tallies["lost squares"] = 1, Adds.SQUARE_WEIGHTED_AMOUNT
-            tallies["lost"] = 1, Adds.WEIGHT
+        tallies["lost inverses"] = count, Adds.WEIGHTED_AMOUNT
+        tallies["lost squares"] = 1, Adds.SQUARE_WEIGHTED_AMOUNT
+        tallies["lost"] = 1, Adds.WEIGHT
         if self._may_be_score:
             tallies["bands"] = 2 * _BANDS, Adds.WEIGHT
             tallies["band chances"] = 2 * _BANDS, Adds.WEIGHTED_AMOUNT
@@ -64,7 +63,7 @@ class Overlap:
             bins = chosen if name == "logged" else unmatched
             terms[f"{name} rows"] = chosen, None
             terms[f"{name} inverses"], terms[f"{name} squares"] = (bins, inverse), (bins, squares)
-        if not self.robust and left_out.any():
+        if left_out.any():
             lost, others = codes = output(2, len(logged), dtype=CODE)
             _lose(logged, left_out, propensity, count, codes)
             terms["lost inverses"] = lost, inverse
@@ -94,7 +93,8 @@ class Overlap:
         """If one action lost more rows to nulls, the others' rows are weighted too heavily.
 
         A few percent of that can outweigh the gain, and pass for rough propensities among the rows
-        that count. Among the lost rows it is plain to see.
+        that count. Among the lost rows it is plain to see. A robust estimate is not spared: it
+        would rest on the model alone, though the propensities that were given are right.
         """
         tallies = totals.tallies
         total, whole = tallies["lost inverses"], tallies["lost"][0]
@@ -137,8 +137,7 @@ class Overlap:
             (tallies[f"{policy} rows"] > 0) & (tallies["logged rows"] == 0)
         ):
             raise never_logged(self.actions[action])
-        if not self.robust:
-            self._refuse_uneven_loss(totals, alike)
+        self._refuse_uneven_loss(totals, alike)
         self._reach("logged", totals, alike)
         if self._may_be_score:
             self._refuse_score(totals, alike)

@@ -392,13 +392,14 @@ def test_rough_propensities_are_not_taken_for_a_score():
 
 
 @pytest.mark.parametrize("by", [[], ["all"]])
-def test_nulls_that_take_more_rows_of_one_action_are_refused(by):
+@pytest.mark.parametrize("model", [None, pl.struct(none=10, offer=15)], ids=["plain", "robust"])
+def test_nulls_that_take_more_rows_of_one_action_are_refused(by, model):
     rng, rows = np.random.default_rng(0), 40_000
     offered = rng.random(rows) < 0.5
     stays, luck = rng.random(rows) < np.where(offered, 0.6, 0.5), pl.Series(rng.random(rows))
     log = pl.DataFrame({"sent": np.where(offered, "offer", "none"), "y": stays, "all": 1})
     u = pu.Utility({False: {"none": 0, "offer": -5}, True: {"none": 100, "offer": 95}})
-    options = {"actual": "y", "logged": "sent", "propensity": "chance"}
+    options = {"actual": "y", "logged": "sent", "propensity": "chance", "expected": model}
     gain = pu.compare(pl.lit("offer"), u, other=pl.lit("none"), **options)
 
     def judged(frame):
