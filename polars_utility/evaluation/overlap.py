@@ -35,7 +35,7 @@ class Overlap:
             tallies[f"{name} squares"] = size, Adds.SQUARE_WEIGHTED_AMOUNT
         tallies["lost inverses"] = count, Adds.WEIGHTED_AMOUNT
         tallies["lost squares"] = 1, Adds.SQUARE_WEIGHTED_AMOUNT
-        tallies["lost"] = 1, Adds.WEIGHT
+        tallies["lost"] = tallies["untraced"] = 1, Adds.WEIGHT
         if self._may_be_score:
             tallies["bands"] = 2 * _BANDS, Adds.WEIGHT
             tallies["band chances"] = 2 * _BANDS, Adds.WEIGHTED_AMOUNT
@@ -64,9 +64,9 @@ class Overlap:
             terms[f"{name} rows"] = chosen, None
             terms[f"{name} inverses"], terms[f"{name} squares"] = (bins, inverse), (bins, squares)
         if left_out.any():
-            lost, others = codes = output(2, len(logged), dtype=CODE)
+            lost, others, traced = codes = output(3, len(logged), dtype=CODE)
             _lose(logged, left_out, propensity, count, codes)
-            terms["lost inverses"] = lost, inverse
+            terms["lost inverses"], terms["untraced"] = (lost, inverse), (traced, None)
             terms["lost squares"], terms["lost"] = (others, squares), (others, None)
         return terms
 
@@ -103,6 +103,12 @@ class Overlap:
         matters = total - whole > np.sqrt(tallies["logged squares"] * alike)
         for action, _ in np.argwhere(uneven & matters):
             raise _unevenly_lost(self.actions[action])
+        # Rows that lack the action or its chance cannot be weighted. If they had one action, the
+        # others still stand for them, and so exceed the rows that count by that many.
+        untraced, noise = tallies["untraced"][0], np.sqrt(tallies["logged squares"] * alike)
+        excess = tallies["logged inverses"] - totals.moments[W, 0] - 4 * noise
+        for _, group in np.argwhere((untraced > 2 * noise) & (excess > 0) & (excess < untraced)):
+            raise _unevenly_lost(self.actions[tallies["logged inverses"][:, group].argmin()])
 
     def _refuse_score(self, totals: Totals, alike: Array | float) -> None:
         """A propensity score is the chance of one action in every row, also where it was not taken.
@@ -168,12 +174,16 @@ def _match(
 
 @kernel
 def _lose(logged: Array, left_out: Array, propensity: Array, count: int, codes: Array) -> None:
-    """The action of each row that was left out though its chance is known, and 1 for the others."""
-    actions, others = codes[0], codes[1]
+    """The action of each row that was left out though its chance is known, and 1 for the others.
+
+    The last code is 0 in the rows that were left out and whose action or chance is unknown.
+    """
+    actions, others, traced = codes[0], codes[1], codes[2]
     for row in range(len(logged)):
         known = (logged[row] < count) & (propensity[row] > 0) & (propensity[row] <= 1)
         lost = known & (left_out[row] > 0)
         actions[row], others[row] = logged[row] if lost else CODE(count), not lost
+        traced[row] = known | (left_out[row] == 0)
 
 
 @kernel

@@ -393,7 +393,8 @@ def test_rough_propensities_are_not_taken_for_a_score():
 
 @pytest.mark.parametrize("by", [[], ["all"]])
 @pytest.mark.parametrize("model", [None, pl.struct(none=10, offer=15)], ids=["plain", "robust"])
-def test_nulls_that_take_more_rows_of_one_action_are_refused(by, model):
+@pytest.mark.parametrize("column", ["y", "sent", "chance"])
+def test_nulls_that_take_more_rows_of_one_action_are_refused(by, model, column):
     rng, rows = np.random.default_rng(0), 40_000
     offered = rng.random(rows) < 0.5
     stays, luck = rng.random(rows) < np.where(offered, 0.6, 0.5), pl.Series(rng.random(rows))
@@ -406,14 +407,14 @@ def test_nulls_that_take_more_rows_of_one_action_are_refused(by, model):
         return (frame.group_by(by).agg(gain) if by else frame.select(gain))["comparison"].item()
 
     log = log.with_columns(chance=0.5)
-    uneven = log.with_columns(pl.when((luck > 0.15) | pl.Series(offered)).then("y"))
+    uneven = log.with_columns(pl.when((luck > 0.15) | pl.Series(offered)).then(column))
     with pytest.raises(pu.InvalidDataError, match="logged 'none' are left out"):
         judged(uneven)
     with pytest.raises(pu.InvalidDataError, match="logged 'none' are left out"):
         worth = pl.struct(none=0, offer=5)
         pu.budget_curve(uneven, worth, prices={"offer": 1}, by=by, u=u, **options)
     rest = uneven.drop_nulls().with_columns(chance=pl.len().over("sent") / pl.len())
-    for frame in rest, log.with_columns(pl.when(luck > 0.15).then("y")):
+    for frame in rest, log.with_columns(pl.when(luck > 0.15).then(column)):
         assert judged(frame)["difference"] == pytest.approx(5, abs=2)
 
 
