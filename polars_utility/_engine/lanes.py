@@ -95,6 +95,11 @@ def add_up(value: Lanes) -> float:
     return float(value[0])
 
 
+def accumulate(total: float, number: float) -> float:
+    """Their sum. A loop of these may add in any order, and so take many rows at once."""
+    return total + number
+
+
 def largest_lane(value: Lanes) -> float:
     """The largest of some lanes that hold no NaN."""
     return float(value.max())

@@ -239,6 +239,11 @@ def _add_up(b: Any, value: Any) -> Any:
 
 
 @_returns(types.float64)
+def _accumulate(b: Any, total: Any, number: Any) -> Any:
+    return b.fadd(total, number, flags=["reassoc"])
+
+
+@_returns(types.float64)
 def _largest_lane(b: Any, value: Any) -> Any:
     return _fold(b, value, lambda x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 

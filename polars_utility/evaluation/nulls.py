@@ -37,7 +37,7 @@ def refuse_lone_outcome(outcomes: Labels, counts: Array) -> None:
     if len(outcomes) != 2 or counts[:2].all():
         return
     seen, known, nulls = int(counts[1] > 0), counts[:2].sum(), counts[2]
-    if min(known, nulls) >= _TOO_MANY_FOR_CHANCE and 2 * nulls >= known:
+    if min(known, nulls) >= _TOO_MANY_FOR_CHANCE:
         other = outcomes[1 - seen]
         raise InvalidDataError(
             f"The actual outcome is {outcomes[seen]!r} in {known:,.0f} rows and null in the other "

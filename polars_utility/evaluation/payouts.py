@@ -81,27 +81,26 @@ class Payouts:
         return *flat, utilities.places, cells, utilities.sign
 
     def gaps(self) -> dict[str, tuple[int, Adds]]:
-        """Tallies of each outcome's rows: with and without all their numbers, and against nulls."""
+        """Tallies of the rows with each outcome or a null, and of those that lack a number."""
         count = len(self.table.outcomes)
-        tallies = {"gaps": (2 * count, Adds.ONE)} if self._columns.size else {}
-        return tallies | ({"seen": (3, Adds.ONE)} if count == 2 else {})
+        tallies = {"seen": (count + 1, Adds.ONE)} if count == 2 or self._columns.size else {}
+        return tallies | ({"gaps": (count, Adds.ONE)} if self._columns.size else {})
 
     def gap_terms(self, rows: Rows) -> dict[str, tuple[Array, Array | None]]:
-        codes, terms = rows.codes["outcome"], dict[str, tuple[Array, Array | None]]()
-        if len(self.table.outcomes) == 2:
-            terms["seen"] = codes, None
-        if self._columns.size:
-            codes = codes * CODE(2)
-            terms["gaps"] = codes if rows.missing is None else codes + rows.missing, None
+        codes, count = rows.codes["outcome"], len(self.table.outcomes)
+        terms: dict[str, tuple[Array, Array | None]] = dict.fromkeys(self.gaps(), (codes, None))
+        if terms.pop("gaps", None) and rows.missing is not None:
+            terms["gaps"] = np.where(rows.missing, codes, CODE(count)), None
         return terms
 
     def check_gaps(self, totals: Totals, in_parts: bool) -> None:
         """If the groups come `in_parts`, too few of them cannot speak for the others."""
-        if self._columns.size:
-            counts = totals.tallies["gaps"]
-            refuse_lost_outcome(self.table.outcomes, counts[::2], counts[1::2])
-        if "seen" in totals.tallies and (not in_parts or totals.moments.shape[2] >= _ENOUGH_GROUPS):
-            refuse_lone_outcome(self.table.outcomes, totals.tallies["seen"].sum(axis=1))
+        if (seen := totals.tallies.get("seen")) is None:
+            return
+        if (lost := totals.tallies.get("gaps")) is not None:
+            refuse_lost_outcome(self.table.outcomes, seen[:-1] - lost, lost)
+        if not in_parts or seen.shape[1] >= _ENOUGH_GROUPS:
+            refuse_lone_outcome(self.table.outcomes, seen.sum(axis=1))
 
     def by_action(self, priced: Priced) -> dict[int, Array]:
         """Each row's utility under each of the `varying` actions."""

@@ -14,8 +14,7 @@ import numpy as np
 
 from polars_utility._engine.batch import output
 from polars_utility._engine.jit import inlined, kernel
-from polars_utility._engine.kernels.rows import load_codes, load_numbers
-from polars_utility._engine.lanes import WIDTH, Array, Lanes, Mask, add_up, doubles, fetch, where
+from polars_utility._engine.lanes import Array, accumulate
 from polars_utility.errors import InvalidDataError
 from polars_utility.evaluation.inputs import CODE, Inputs, Rows
 
@@ -25,8 +24,7 @@ CENTRE, ROWS, WEIGHTED_ROWS, W, WU, WD, WW, WWD, WWDD = range(9)
 _MOMENT_POWERS = [0, 0, 0, 1, 1, 1, 2, 2, 2]
 _NONE = np.empty(0)
 # Up to here, a pass for each bin is the quicker, since it takes many rows at once.
-_FEW_BINS = 4
-_LANE_NUMBERS = np.arange(float(WIDTH))
+_FEW_BINS = 3
 
 
 class Adds(enum.Enum):
@@ -39,7 +37,7 @@ class Adds(enum.Enum):
 
     @property
     def power(self) -> int:
-        return {Adds.ONE: 0, Adds.SQUARE_WEIGHTED_AMOUNT: 2}.get(self, 1)
+        return 0 if self is Adds.ONE else 2 if self is Adds.SQUARE_WEIGHTED_AMOUNT else 1
 
 
 class Terms(NamedTuple):
@@ -210,12 +208,14 @@ def _tally(edges: Array, codes: Array, amounts: Array, weights: Array, bins: Arr
     for run in range(len(edges) - 1):
         start, stop = edges[run], edges[run + 1]
         counting = not len(amounts) and not len(weights)
-        if spare <= _FEW_BINS * (3 if counting else 1) and 64 <= stop - start < 2**31:
+        if spare <= _FEW_BINS * (4 if counting else 1) and 64 <= stop - start < 2**31:
             for code in range(spare):
                 if counting:
                     bins[run, 0, code] = _count(codes[start:stop], np.uint32(code))
                 else:
-                    bins[run, 0, code] = _total(start, stop, codes, code, amounts, weights)
+                    bins[run, 0, code] = _total(
+                        codes[start:stop], np.uint32(code), amounts[start:stop], weights[start:stop]
+                    )
             continue
         for row in range(np.uint64(start), np.uint64(stop)):
             amount = amounts[row] if len(amounts) else 1.0
@@ -234,22 +234,13 @@ def _count(codes: Array, code: Any) -> int:
 
 
 @inlined
-def _chosen(codes: Array, code: int, weights: Array, row: int, count: int) -> tuple[Mask, Lanes]:
-    """Which of `count` rows have this code, and their weights, with 0 for the others."""
-    chosen = (load_codes(codes, row, count) == code) & (fetch(_LANE_NUMBERS, 0) < count)
-    weight = load_numbers(weights, row, count) if len(weights) else doubles(1.0)
-    return chosen, where(chosen, weight, 0.0)
-
-
-@inlined
-def _total(start: int, stop: int, codes: Array, code: int, amounts: Array, weights: Array) -> float:
-    total = doubles(0.0)
-    for row in range(start, stop, WIDTH):
-        count = min(WIDTH, stop - row)
-        _, weight = _chosen(codes, code, weights, row, count)
-        amount = load_numbers(amounts, row, count) if len(amounts) else doubles(1.0)
-        total += where(weight > 0.0, weight * amount, 0.0)
-    return add_up(total)
+def _total(codes: Array, code: Any, amounts: Array, weights: Array) -> float:
+    total = 0.0
+    for row in range(len(codes)):
+        weight = weights[row] if len(weights) else 1.0
+        amount = weight * (amounts[row] if len(amounts) else 1.0)
+        total = accumulate(total, amount if (codes[row] == code) & (weight > 0) else 0.0)
+    return total
 
 
 @kernel
@@ -262,9 +253,9 @@ def _moments(
         start, stop, own = np.uint64(edges[run]), np.uint64(edges[run + 1]), moments[run]
         if spare <= _FEW_BINS and not len(repeats):
             for stratum in range(len(own) - 1):
-                _moments_of(
-                    edges[run], edges[run + 1], values, strata, stratum, weights, own[stratum]
-                )
+                rows = slice(edges[run], edges[run + 1])
+                code = np.uint32(stratum)
+                _moments_of(values[rows], strata[rows], code, weights[rows], own[stratum])
             continue
         for row in range(start, stop):
             m = own[min(np.uint64(strata[row]), spare)]
@@ -290,27 +281,23 @@ def _moments(
 
 
 @inlined
-def _moments_of(
-    start: int, stop: int, values: Array, strata: Array, stratum: int, weights: Array, m: Array
-) -> None:
+def _moments_of(values: Array, strata: Array, stratum: Any, weights: Array, m: Array) -> None:
     """The same for one stratum, whose sums can stay in registers."""
-    rows = weighted = w = ww = wu = wd = wwd = wwdd = doubles(0.0)
-    for row in range(start, stop, WIDTH):
-        count = min(WIDTH, stop - row)
-        chosen, weight = _chosen(strata, stratum, weights, row, count)
-        rows += where(chosen, doubles(1.0), 0.0)
-        weighted += where(weight > 0.0, doubles(1.0), 0.0)
-        w, ww = w + weight, ww + weight * weight
-        wu += where(weight > 0.0, weight * load_numbers(values, row, count), 0.0)
-    m[ROWS], m[WEIGHTED_ROWS] = add_up(rows), add_up(weighted)
-    m[W], m[WW], m[WU] = add_up(w), add_up(ww), add_up(wu)
-    m[CENTRE] = centre = _finite_or_zero(m[WU] / m[W])
-    for row in range(start, stop, WIDTH):
-        count = min(WIDTH, stop - row)
-        _, weight = _chosen(strata, stratum, weights, row, count)
-        d = where(weight > 0.0, weight * (load_numbers(values, row, count) - centre), 0.0)
-        wd, wwd, wwdd = wd + d, wwd + weight * d, wwdd + d * d
-    m[WD], m[WWD], m[WWDD] = add_up(wd), add_up(wwd), add_up(wwdd)
+    weighted = w = ww = wu = wd = wwd = wwdd = 0.0
+    for row in range(len(values)):
+        weight = weights[row] if len(weights) else 1.0
+        weight, value = weight if strata[row] == stratum else 0.0, values[row]
+        weighted = accumulate(weighted, 1.0 if weight > 0 else 0.0)
+        w, ww = accumulate(w, weight), accumulate(ww, weight * weight)
+        wu = accumulate(wu, weight * value if weight > 0 else 0.0)
+    m[ROWS], m[WEIGHTED_ROWS], m[W], m[WW], m[WU] = _count(strata, stratum), weighted, w, ww, wu
+    m[CENTRE] = centre = _finite_or_zero(wu / w)
+    for row in range(len(values)):
+        weight = weights[row] if len(weights) else 1.0
+        weight, value = weight if strata[row] == stratum else 0.0, values[row]
+        d = weight * (value - centre) if weight > 0 else 0.0
+        wd, wwd, wwdd = accumulate(wd, d), accumulate(wwd, weight * d), accumulate(wwdd, d * d)
+    m[WD], m[WWD], m[WWDD] = wd, wwd, wwdd
 
 
 @inlined

@@ -5,7 +5,7 @@ A loss may jump where the outcome passes the prediction, and then the last bit o
 
 import numpy as np
 
-from polars_utility._engine.jit import compiled, inlined
+from polars_utility._engine.jit import inlined, kernel
 from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import Array
 
@@ -29,7 +29,7 @@ def all_moved(shift: Array | float, scale: Array | float, value: Array | float) 
     return numbers[2, ...]
 
 
-@compiled
+@kernel
 def _move_each(numbers: Array) -> None:
     for i in range(numbers.shape[1]):
         numbers[2, i] = moved(numbers[0, i], numbers[1, i], numbers[2, i])

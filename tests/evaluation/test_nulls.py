@@ -61,8 +61,8 @@ def test_both_hints_give_the_mean_of_the_rows_that_are_meant():
 
 def test_a_few_nulls_or_one_group_with_one_outcome_are_no_sign():
     frame, scores = joined(), pu.evaluate("decision", COSTS, **GIVEN)
-    few = pl.concat([frame.drop_nulls(), frame.filter(pl.col("truth").is_null()).head(50)])
-    assert few.select(scores).item()["n_missing"] == 50
+    few = pl.concat([frame.drop_nulls(), frame.filter(pl.col("truth").is_null()).head(19)])
+    assert few.select(scores).item()["n_missing"] == 19
     late = pl.col("id") >= 1000
     months = frame.with_columns(
         late=late, truth=pl.coalesce("truth", pl.when(~late).then(pl.lit("ok")))

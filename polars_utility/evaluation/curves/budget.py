@@ -213,11 +213,11 @@ def _require_fit(path: Path, table: Table, robust: bool) -> None:
     rows, upgrades = path.rows, path.upgrades
     labels = pl.Series(list(map(text, rows.problem.actions)))
     usable = rows.batch.faults == 0
-    actual = pl.when(pl.Series(usable)).then(pl.lit(text(table.outcomes[0])))
+    actual = pl.when(pl.Series(usable)).then(pl.lit(0))
     log = rows.columns.with_columns(group=rows.cells, actual=actual)
     scores = evaluate(
         "decision",
-        _ones(table),
+        Utility.from_function(lambda *_: 1, [0], table.actions),
         actual="actual",
         weights="weights" if "weights" in log else None,
         logged="logged",
