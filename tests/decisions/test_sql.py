@@ -303,6 +303,20 @@ def test_columns_of_other_types_are_compared_as_in_polars(database):
     assert rows == [("flag", "pass", "flag", "pass"), ("pass", "flag", "flag", "pass")]
 
 
+def test_nan_is_neither_null_nor_a_value_in_a_column_of_any_type(database):
+    frame = pl.DataFrame({"p_bad": 0.5, "x": [NAN, None, 1], "code": ["NaN", None, "a"]})
+    frame = frame.with_columns(
+        narrow=pl.col("x").cast(pl.Float32),
+        day=pl.when(pl.col("x").is_not_null()).then(datetime.date(2026, 1, 1)),
+        tags=pl.Series([[1], None, [2]]),
+    )
+    tables = [COSTS.with_cell("bad", "pass", f"IF({c} IS NULL, 9, 0.1)") for c in frame.columns[1:]]
+    policies = [pu.Policy("p_bad", table, strict=False) for table in tables]
+    rows = check(database, frame, *policies)
+    assert rows == [(None, "pass", None, "pass", "pass"), ("flag",) * 5, ("pass",) * 5]
+    assert [tuple(p.decide_one(row) for p in policies) for row in frame.to_dicts()] == rows
+
+
 def same(a, b):
     return repr(a) == repr(b) or (None not in (a, b) and math.isclose(a, b, rel_tol=1e-15))
 

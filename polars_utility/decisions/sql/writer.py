@@ -24,6 +24,13 @@ _MOST_WRITTEN_OUT = 3_000
 _MOST_REPEATED = 48
 _MOST_SELECTED = 1_664
 _MOST_CHAINED = 16
+# The text 'NaN' is no NaN, and each cast must be one that any type allows.
+_IS_NAN = {
+    "duckdb": "(typeof({0}) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST({0} AS DOUBLE)))",
+    "postgres": "(CAST(pg_typeof({0}) AS TEXT) IN ('real', 'double precision', 'numeric') "
+    "AND CAST({0} AS TEXT) = 'NaN')",
+    "spark": "(typeof({0}) IN ('float', 'double') AND CAST({0} AS STRING) = 'NaN')",
+}
 _LAMBDAS = {
     "duckdb": ("[{}]", "struct_pack", "{} := {}", "list_transform", "lambda {}:", "[1]"),
     "spark": ("array({})", "named_struct", "'{}', {}", "transform", "{} ->", "[0]"),
@@ -97,6 +104,12 @@ class Writer:
         return (
             f"CASE WHEN 'FLOAT' IN (typeof({left}), typeof({right})) THEN {wide} ELSE {plain} END"
         )
+
+    def is_nan(self, column: str) -> str:
+        if self.is_tested:
+            return _IS_NAN[self.dialect].format(column)
+        # No function that tells a column's type is common to the other databases.
+        return f"(CAST({column} AS TEXT) IN ('NaN', 'nan'))"
 
     def named(self, sql: str) -> str:
         if _PART.fullmatch(sql):

@@ -75,6 +75,8 @@ def _shortcut(node: Node, operands: list[pl.Expr], columns: Columns) -> pl.Expr 
             if limit.op == "constant" and limit.value is not None and not math.isnan(limit.value):
                 bounds = (None, limit.value) if node.op == "LEAST" else (limit.value, None)
                 return other.clip(*bounds)
+    if node.op == "is NaN" and not columns[node.operands[0].value][1].is_float():
+        return pl.lit(False)
     if node.op == "is no date" and columns[node.operands[0].value][1].is_temporal():
         return pl.lit(False)
     if node.op == "/":
@@ -279,6 +281,9 @@ class SqlWriter(Protocol):
     def compared(self, template: str, left: str, right: str) -> str:
         """A comparison of values whose types only the database knows."""
 
+    def is_nan(self, column: str) -> str:
+        """Whether a column of any type holds NaN."""
+
 
 def sql_number(value: float, double: str) -> str:
     """A literal that reads back as this very Float64."""
@@ -315,6 +320,8 @@ def as_sql(node: Node, writer: SqlWriter) -> str:
         return f"({operands[0]} IN ({', '.join(operands[1:])}))"
     if node.op == "LIKE":
         return f"({operands[0]} LIKE {writer.text(node.value)})"
+    if node.op == "is NaN" and node.operands[0].kind is None:
+        return writer.is_nan(operands[0])
     template = operation_of(node).sql
     if node.op in COMPARISONS and all(x.kind is None and x.op != "constant" for x in node.operands):
         return writer.compared(template, *operands)

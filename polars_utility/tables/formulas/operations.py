@@ -205,7 +205,7 @@ OPERATIONS: dict[str, Operation] = {
     "IS NULL": Operation(
         pl.Expr.is_null, lambda x: x is None, "({0} IS NULL)", "{0} IS NULL", 4, takes_null=True
     ),
-    "is NaN": Operation(pl.Expr.is_nan, math.isnan, "({0} = {nan})", ""),
+    "is NaN": Operation(pl.Expr.is_nan, lambda x: x != x, "({0} = {nan})", ""),
     "is no date": Operation(
         lambda x: ~x.str.contains(ISO_DATE),
         lambda x: re.match(ISO_DATE, x) is None,

@@ -94,6 +94,8 @@ def _alike(nodes: Sequence[Node]) -> list[Node]:
 
 def _comparable(nodes: Sequence[Node]) -> list[Node]:
     """As `_alike`, but a column meets ids, and the whole numbers beside them, digit for digit."""
+    if any(x.op == "constant" and x.value is None for x in nodes):
+        raise Refusal("compares with NULL, which never holds; write IS NULL or IS NOT NULL")
     others = [x for x in nodes if not _is_id(x) and not _is_whole(x)]
     if any(map(_is_id, nodes)) and [(x.op, x.kind) for x in others] == [("name", None)]:
         return [constant(int(x.value)) if _is_whole(x) else x for x in nodes]
@@ -270,8 +272,6 @@ def _convert_operator(found: Any) -> Node | None:
     if kind in _COMPARISONS:
         if any(type(side) in _COMPARISONS for side in (found.left, found.right)):
             raise Refusal("chains comparisons; write x BETWEEN 0 AND 5, or 0 < x AND x < 5")
-        if exp.Null in (type(found.left), type(found.right)):
-            raise Refusal("compares with NULL, which never holds; write IS NULL or IS NOT NULL")
         return _compared(_COMPARISONS[kind], _convert(found.left), _convert(found.right))
     if kind in (exp.Mod, exp.IntDiv):
         build = _remainder if kind is exp.Mod else _quotient

@@ -160,22 +160,37 @@ def _with_checked_conditions(node: Node) -> Node:
 
     Such values are NaN in a column, and text that is ordered against a date but is none.
     """
-    node = node._replace(operands=tuple([_with_checked_conditions(x) for x in node.operands]))
+    checked = node._replace(operands=tuple([_with_checked_conditions(x) for x in node.operands]))
     nan = constant(math.nan)
     if node.op in (*COMPARISONS, "IN"):
-        return _meeting_float32(node)
-    if node.op == "flag to number":
-        checks = [part for test in _unusable(node) for part in (test, nan)]
-        return Node("CASE", "number", (*checks, node)) if checks else node
-    if (node.op, node.kind) != ("CASE", "number"):
-        return node
+        return _meeting_float32(checked)
+    if node.kind != "number":
+        return checked
+    if node.op != "CASE":
+        tests = dict.fromkeys(test for x in _hidden_conditions(node) for test in _unusable(x))
+        checks = [part for test in tests for part in (test, nan)]
+        return Node("CASE", "number", (*checks, checked)) if checks else checked
     operands: list[Node] = []
     seen: set[Node] = set()
-    for condition, result in branches(node):
-        tests = [test for test in _unusable(condition) if test.operands[0] not in seen]
-        seen.update(test.operands[0] for test in tests)
-        operands += [*(part for test in tests for part in (test, nan)), condition, result]
-    return node._replace(operands=(*operands, node.operands[-1]))
+    searched = _searched_for_nan(node)
+    for (written, _), branch in zip(branches(node), branches(checked), strict=True):
+        # IS NULL leaves NaN to a later branch that looks for it.
+        waits = written.op == "IS NULL" and written.operands[0].value in searched
+        tests = dict.fromkeys(test for test in _unusable(written) if not (waits or test in seen))
+        seen.update(tests)
+        operands += [*(part for test in tests for part in (test, nan)), *branch]
+    return node._replace(operands=(*operands, checked.operands[-1]))
+
+
+def _hidden_conditions(node: Node) -> Iterator[Node]:
+    """The conditions that choose a node's value, where no number within it could pass on a NaN."""
+    for i, operand in enumerate(node.operands):
+        is_condition = node.op == "CASE" and i % 2 == 0 and i < len(node.operands) - 1
+        # Polars SQL may hold a condition on any column that it is given.
+        if is_condition or operand.kind == "flag" or (node.op, operand.op) == ("polars", "name"):
+            yield operand
+        elif operand.kind != "number":
+            yield from _hidden_conditions(operand)
 
 
 def _meeting_float32(comparison: Node) -> Node:
@@ -211,11 +226,26 @@ def _snapped(x: Node, cases: list[tuple[float, float]]) -> Node:
     return x._replace(operands=tuple(_snapped(operand, cases) for operand in x.operands))
 
 
+def _searched_for_nan(root: Node) -> set[str]:
+    """The columns that the formula itself compares with NaN."""
+    return {
+        name.value
+        for node in walk(root)
+        if node.op in (*COMPARISONS, "IN")
+        and any(x.op == "constant" and x.value != x.value for x in node.operands)
+        for name in walk(node)
+        if name.op == "name"
+    }
+
+
 def _unusable(condition: Node) -> list[Node]:
-    nodes = list(walk(condition))
-    if any(x.op == "constant" and x.value != x.value for x in nodes):
-        return []  # The formula looks for NaN itself.
-    tests = [Node("is NaN", "flag", (x,)) for x in nodes if (x.op, x.kind) == ("name", "number")]
+    nodes, searched = list(walk(condition)), _searched_for_nan(condition)
+    tests = [
+        # A column of floats may serve as a flag, and NaN would be lost in that conversion.
+        Node("is NaN", "flag", (x._replace(kind=None) if x.kind == "flag" else x,))
+        for x in nodes
+        if x.op == "name" and x.kind != "text" and x.value not in searched
+    ]
     for node in (x for x in nodes if x.op in ("<", "<=", ">", ">=")):
         if any(x.op == "constant" and re.match(ISO_DATE, str(x.value)) for x in node.operands):
             tests += [Node("is no date", "flag", (x,)) for x in node.operands if x.op == "name"]
