@@ -27,7 +27,7 @@ from polars_utility.forecast.family import (
 )
 from polars_utility.forecast.mixing import Either, Neither
 from polars_utility.forecast.moved import Moved
-from polars_utility.forecast.rounding import all_moved
+from polars_utility.forecast.rounding import all_moved, widened
 from polars_utility.labels import listed
 
 _REQUIREMENTS = {
@@ -219,9 +219,13 @@ def _not_a_forecast(name: str, dtype: Any) -> BindingError:
 
 
 class Forecast:
-    """What kernels need to know of a forecast column, from the Struct that gathers it."""
+    """What kernels need to know of a forecast column, from the Struct that gathers it.
 
-    def __init__(self, gathered: pl.Struct) -> None:
+    With `as_written`, whoever calls `read` has turned narrow floats into the decimals they show.
+    """
+
+    def __init__(self, gathered: pl.Struct, as_written: bool = False) -> None:
+        self.as_written, gathered = as_written, widened(gathered) if as_written else gathered
         only = gathered.fields[0].dtype if len(gathered.fields) == 1 else None
         self._root = _Node(listed(field.name for field in gathered.fields), only)
         self.name, names = self._root.name, list(self._root.names())

@@ -30,7 +30,7 @@ def affine(forecast: pl.Expr | str, shift: Parameter = 0, scale: Parameter = 1) 
         SpecificationError: If `shift` or `scale` is a number that is not finite.
 
     Examples:
-        >>> net = pu.forecast.affine(pu.forecast.poisson(mean=20), shift=-pl.col("stock"))
+        >>> net = pu.forecast.affine(pu.forecast.poisson(mean=20), shift=-1.0 * pl.col("stock"))
         >>> pl.DataFrame({"stock": [15]}).select(pu.predict(net, pu.losses.pinball(0.95))).item()
         13.0
     """

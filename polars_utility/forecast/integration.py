@@ -163,6 +163,25 @@ def expectation(f: Integrand, prediction: float, rule: int) -> Estimate:
     return Estimate(value, magnitude, settled, noise, jitter)
 
 
+@compiled
+def forbids(f: Integrand, prediction: float) -> bool:
+    """Whether the loss is infinite whatever the outcome, even one that equals the prediction.
+
+    A loss that is infinite only for some outcomes may have overflowed on the way to a finite value.
+    """
+    always = f.loss.loss_at(prediction, prediction, f.parameters) == math.inf
+    for k in range(len(f.pieces)):
+        piece = f.pieces[k]
+        if piece[WEIGHT] and piece[KIND] == ATOMS:
+            atoms = f.pool[atoms_of(piece)]
+            for i in range(int(piece[FIRST]), int(piece[STOP])):
+                always &= f.loss.loss_at(atoms[2 * i], prediction, f.parameters) == math.inf
+        elif piece[WEIGHT]:
+            for i in range(PROBES + MIDDLE - 1, PROBES + MIDDLE + 2):
+                always &= f.loss.loss_at(piece[i], prediction, f.parameters) == math.inf
+    return bool(always)
+
+
 @inlined
 def _integrate(
     f: Integrand, piece: Array, prediction: float, offset: float, rule: int

@@ -3,7 +3,10 @@
 A loss may jump where the outcome passes the prediction, and then the last bit of each decides.
 """
 
+from typing import Any
+
 import numpy as np
+import polars as pl
 
 from polars_utility._engine.jit import inlined, kernel
 from polars_utility._engine.kernels.ties import EPSILON
@@ -33,3 +36,21 @@ def all_moved(shift: Array | float, scale: Array | float, value: Array | float) 
 def _move_each(numbers: Array) -> None:
     for i in range(numbers.shape[1]):
         numbers[2, i] = moved(numbers[0, i], numbers[1, i], numbers[2, i])
+
+
+def widened(dtype: Any, wide: Any = pl.Float64) -> Any:
+    """The type with `wide` in place of each narrow float, at any depth."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: widened(field.dtype, wide) for field in dtype.fields})
+    if isinstance(dtype, pl.Array):
+        return pl.Array(widened(dtype.inner, wide), dtype.size)
+    if isinstance(dtype, pl.List):
+        return pl.List(widened(dtype.inner, wide))
+    return wide if dtype in (pl.Float32, pl.Float16) else dtype
+
+
+def as_written(column: pl.Series) -> pl.Series:
+    """Each narrow float, at any depth, as the decimal that it shows."""
+    if (wide := widened(column.dtype)) == column.dtype:
+        return column
+    return column.cast(widened(column.dtype, pl.String)).cast(wide)

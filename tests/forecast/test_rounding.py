@@ -62,3 +62,39 @@ def test_net_demand_is_the_decimal_difference():
 def test_other_values_keep_their_digits(value):
     doubled = f.affine(f.point(value), scale=2)
     assert pl.select(pu.predict(doubled, pu.losses.linear())).item() == 2 * value
+
+
+NARROW = pl.DataFrame({"a": 0.1, "b": 0.2, "c": 0.3, "d": [0.7, None]}).cast(pl.Float32)
+
+
+@pytest.mark.parametrize(
+    "demand",
+    [
+        f.samples(["a", "b", "c"]),
+        f.samples(pl.concat_list("a", "b", "c")),
+        f.samples(pl.concat_arr("a", "b", "c"), weights=[1, 2, 3]),
+        f.point("c"),
+        f.clip(f.point(5), upper="c"),
+        f.affine(f.point(1), shift=-1.0 * pl.col("d")),
+        f.mixture([f.point("a"), f.point("c")]),
+    ],
+)
+@pytest.mark.parametrize("allowed", [{"step": 0.1}, {"choices": [0.2, 0.3, 0.4]}])
+def test_a_float32_demand_is_the_decimal_that_it_shows(demand, allowed):
+    demand, options = pl.when(pl.col("d") > 0).then(demand), {"bounds": (0, None), **allowed}
+    assert NARROW.select(pu.predict(demand, FEE, **options)).to_series().to_list() == [0.3, None]
+    explained = NARROW.select(pu.explain(demand, FEE, **options)).item(0, 0)
+    assert (explained["prediction"], explained["expected_utility"]) == (0.3, pytest.approx(-0.3))
+
+
+def test_a_float32_window_ends_where_it_shows():
+    hit = pu.predict(f.samples(["a", "c"]), pu.losses.outside(0.1), step=0.1)
+    wide = pu.predict(f.samples(pl.lit([0.0, 1.4])), pu.losses.outside("d"), step=0.1)
+    assert NARROW.select(hit, wide=wide).row(0) == (0.2, 0.7)
+
+
+@pytest.mark.parametrize("dtype", [pl.UInt8, pl.UInt64, pl.Int32, pl.Float32, pl.Decimal(5, 1)])
+def test_stock_of_any_type_can_be_taken_away(dtype):
+    needed = f.affine(f.point(300), shift=-1.0 * pl.col("in_stock"))
+    items = pl.DataFrame({"in_stock": [200]}).cast(dtype)
+    assert items.select(pu.predict(needed, pu.losses.squared())).item() == 100

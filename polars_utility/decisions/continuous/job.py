@@ -42,6 +42,7 @@ from polars_utility.forecast.family import MEMO, REACHED
 from polars_utility.forecast.mixing import Either
 from polars_utility.forecast.moved import Moved
 from polars_utility.forecast.pieces import FIELDS
+from polars_utility.forecast.rounding import as_written
 from polars_utility.losses.builtin import Linear, Minkowski, Outside, Squared
 from polars_utility.losses.functions import Unknown, numbers_of
 from polars_utility.losses.loss import Loss, callback_of
@@ -72,12 +73,19 @@ _NO_SOLUTION = {
 }
 
 
+def forecast_for(dtype: pl.Struct, loss: Loss, limits: Restrictions) -> Forecast:
+    """Where the loss can jump, a Float32 0.3 must not exceed three steps of 0.1."""
+    can_jump = isinstance(loss.prototype, Unknown | Outside)
+    return Forecast(dtype, as_written=can_jump and limits.gapped)
+
+
 class Job:
     """`series` are the forecasts, then the loss's parameters, then any other `extras`."""
 
     def __init__(
         self, forecast: Forecast, series: Sequence[pl.Series], extras: Extras, loss: Loss
     ) -> None:
+        series = list(map(as_written, series)) if forecast.as_written else series
         self.forecast, self.series, self.extras, self.loss = forecast, series, extras, loss
         self.batch = Batch(series)
         self.rows = forecast.read(self.batch, series[0])
@@ -234,7 +242,7 @@ class Job:
     def _worth(self, predictions: Array) -> Array:
         job = Job(self.forecast, self.series, self.extras, self.loss)
         values = job.utilities(job.source(predictions))
-        return np.where(job.batch.faults == 0, values, np.nan)
+        return np.where((job.batch.faults == 0) & np.isfinite(values), values, np.nan)
 
     def _has_pole(self, best: Array, sign: int) -> Array:
         """Whether a known outcome of this sign has its optimum at a pole on the other side of 0.

@@ -19,6 +19,7 @@ from polars_utility.forecast.integration import (
     JAGGED,
     Integrand,
     expectation,
+    forbids,
     prepare,
 )
 from polars_utility.forecast.pieces import ATOMS, FIRST, KIND, STOP, WEIGHT, atoms_of, set_certain
@@ -83,9 +84,8 @@ def integrate_utilities(
             survey(f, prediction, prediction)
         estimate = expectation(f, prediction, FINE)
         results[row] = 0.0 - estimate.value
-        found[row] = (
-            FUNCTION_RAISED if scratch[FAILED] else 0 if estimate.settled else faults.UNSETTLED
-        )
+        known = estimate.settled or (searched and forbids(f, prediction))
+        found[row] = FUNCTION_RAISED if scratch[FAILED] else 0 if known else faults.UNSETTLED
 
 
 @kernel

@@ -20,7 +20,7 @@ from polars_utility._engine.expressions import (
 )
 from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
 from polars_utility.decisions.continuous.budget import within_budget
-from polars_utility.decisions.continuous.job import Job
+from polars_utility.decisions.continuous.job import Job, forecast_for
 from polars_utility.errors import Advice, SpecificationError
 from polars_utility.forecast.column import Forecast
 from polars_utility.labels import as_labels, text
@@ -93,7 +93,7 @@ def predict(
         reasons[faults.NOTHING_ALLOWED] += " (and, for counts, whole)"
 
     def plan(dtype: pl.Struct) -> Step:
-        column = Forecast(dtype)
+        column = forecast_for(dtype, rule, limits)
         if loss is None and not column.has_mode:
             raise SpecificationError(
                 f"A forecast from {column.name} has no mode, so a prediction needs a loss.",
@@ -137,12 +137,13 @@ def expected_at(
         strict: Raise on a row that is invalid or has no expectation, or else give null for it.
 
     Returns:
-        A Float64 column named `expected_utility`, null where an input is null.
+        A Float64 column named `expected_utility`, null where an input is null. It is `-inf` where
+        your own function forbids the prediction, by an infinite loss whatever the outcome.
 
     Raises:
         BindingError: If the input is not a forecast.
         InvalidDataError: If a row has an invalid parameter or prediction.
-        NoSolutionError: If a row's expected loss is infinite or undefined.
+        NoSolutionError: If a row's expected loss is otherwise infinite, or undefined.
 
     Examples:
         >>> weather = pu.forecast.normal(mean=0, sd=2)

@@ -305,3 +305,23 @@ def test_float_of_a_comparison():
     loss = pu.LossFunction(lambda d, q: 10 * float(d > q) + float(int(q)) * float(True))
     worth = pl.select(pu.expected_at(f.normal(mean=3, sd=2), loss, 4.5)).item()
     assert worth == pytest.approx(-10 * stats.norm.sf(4.5, 3, 2) - 4)
+
+
+@pytest.mark.parametrize(
+    "demand",
+    [f.normal(mean=9, sd=2), f.poisson(mean=9), f.mixture([f.point(8), f.normal(mean=10, sd=2)])],
+)
+def test_a_forbidden_quantity_is_worth_minus_infinity_and_is_not_allocated(demand):
+    loss = pu.LossFunction(lambda d, q, room: math.inf if q > room else d - q, room="room")
+    worth = pl.struct(pu.expected_at(demand, loss, q).alias(f"q{q}") for q in (0, 2, 5))
+    shops = pl.DataFrame({"room": [3, 5]}).select(worth=worth)
+    wanted = [[-9, -7, -math.inf], [-9, -7, -4]]
+    assert shops.unnest("worth").to_numpy() == pytest.approx(np.array(wanted))
+    assert values(shops, pu.allocate("worth", budget=99, prices={"q2": 2, "q5": 5})) == ["q2", "q5"]
+
+
+def test_an_overflow_or_nan_is_not_taken_for_a_ban():
+    loss = pu.LossFunction(lambda d, q: math.nan if q < 0 else math.log(1 + math.exp(d - q)))
+    for mean, order in (1000, 1000), (1e5, 0), (0, -1):
+        with pytest.raises(pu.NoSolutionError, match="overflows"):
+            pl.select(pu.expected_at(f.normal(mean=mean, sd=200), loss, order))
