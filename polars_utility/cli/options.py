@@ -1,14 +1,16 @@
 """Options that several commands share, and their parsing."""
 
 import csv
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import click
+import polars as pl
 
 from polars_utility.cli.inputs.files import STANDARD_STREAM, Reading, format_in_name
 from polars_utility.cli.inputs.types import TYPE_NAMES
 from polars_utility.io.sinks import FORMATS
+from polars_utility.text.numbers import parse, tidy
 
 # The values of a command's options, by their names.
 type Given = Mapping[str, Any]
@@ -68,6 +70,19 @@ def number_or_column(value: str) -> float | str:
         return float(value.removesuffix("%") + "e-2" * value.endswith("%"))
     except ValueError:
         return value
+
+
+def amount(value: str, flag: str, columns: Collection[str]) -> float | str:
+    """`number_or_column`, which does not report a number in another spelling as a lost column."""
+    result = number_or_column(value)
+    if isinstance(result, str) and value not in columns:
+        tidied = tidy(pl.lit(value))
+        if pl.select(pl.coalesce(parse(tidied, "."), parse(tidied, ","))).item() is not None:
+            raise click.UsageError(
+                f"In {flag}, write {value!r} as a plain number: with a decimal point, and no "
+                "thousands separator or currency sign."
+            )
+    return result
 
 
 def numbers_or_columns(given: Mapping[str, str]) -> dict[Any, float | str]:

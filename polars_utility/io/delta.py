@@ -5,6 +5,7 @@ they replace, and a query that fails leaves nothing in the table's folder.
 """
 
 import contextlib
+import copy
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -247,6 +248,7 @@ class DeltaDraft(Draft):
             # The arguments for deltalake's writer, or None if the table is to stay as it is.
             self.arguments: dict[str, Any] | None = {"partition_by": keys} if keys else {}
             if self.table is not None:
+                self.version = self.table.version()
                 self.columns = dict(pl.Schema(self.table.schema().to_arrow()))
                 earlier = self.table.metadata().partition_columns
                 if self.columns != dict(self.schema) or keys != earlier:
@@ -296,6 +298,10 @@ class DeltaDraft(Draft):
             replaced = values.select(pl.selectors.by_name(scope)).unique()
             predicate = _predicate(scope, partitions.partitions_of(replaced))
             self.arguments = {"partition_by": keys, "predicate": predicate}
+            only_grows = self.table.metadata().configuration.get("delta.appendOnly", "")
+            if only_grows.lower() == "true" and kept == set(earlier):
+                # deltalake refuses to overwrite such a table, even where no row would go.
+                self.arguments = {"partition_by": keys, "mode": "append"}
 
     def publish(self) -> None:
         if self.arguments is None:
@@ -304,6 +310,13 @@ class DeltaDraft(Draft):
         if self.metadata:
             commit = self.deltalake.CommitProperties(custom_metadata=dict(self.metadata))
             arguments.setdefault("commit_properties", commit)
+        if arguments.get("mode") == "append":
+            # An append conflicts with nothing, so a retry could repeat the day of another run.
+            commit = copy.copy(
+                arguments.get("commit_properties") or self.deltalake.CommitProperties()
+            )
+            commit.max_commit_retries = 0
+            arguments["commit_properties"] = commit
         with self._reported():
             if self.is_remote or self.table is not None:
                 self._commit(self.uri, arguments)
@@ -311,10 +324,21 @@ class DeltaDraft(Draft):
             # A new local table is built in the draft, so that a failure leaves no stray files.
             built = self.home / "table"
             self._commit(str(built), arguments)
-            if self.target.exists():
-                storage.copy_access(self.target, built)
-                self.target.rmdir()
-            built.rename(self.target)
+            try:
+                if self.target.exists():
+                    storage.copy_access(self.target, built)
+                    self.target.rmdir()
+                built.rename(self.target)
+            except OSError:
+                if not is_table(self.target, None):
+                    raise
+                raise self._overtaken("created") from None
+
+    def _overtaken(self, how: str) -> FileError:
+        return FileError(
+            f"Another run {how} the Delta table {self.name} meanwhile, so these rows were not "
+            "written. Run this again."
+        )
 
     def _commit(self, uri: str, arguments: dict[str, Any]) -> None:
         common: dict[str, Any] = {
@@ -330,4 +354,9 @@ class DeltaDraft(Draft):
             groups = self.deltalake.WriterProperties(max_row_group_size=2**16, compression="SNAPPY")
             arguments.setdefault("writer_properties", groups)
             # With the version that was checked, deltalake notices a conflicting commit since.
-            self.deltalake.write_deltalake(self.table or uri, rows, **common, **arguments)
+            try:
+                self.deltalake.write_deltalake(self.table or uri, rows, **common | arguments)
+            except self.deltalake.exceptions.CommitFailedError:
+                if arguments.get("mode") == "append" and self._open().version() > self.version:
+                    raise self._overtaken("changed") from None
+                raise

@@ -150,10 +150,18 @@ def group_extra(calibration: Calibration) -> Extra:
             if column.name not in row:
                 raise pl.exceptions.ColumnNotFoundError(f"The row has no {column.name!r}.")
             item = row[column.name]
-            key.append(column.place(item.item() if isinstance(item, np.generic) else item))
+            item = item.item() if isinstance(item, np.generic) else item
+            key.append(column.place(_as_day(item) if column.date_shapes else item))
         return numbers.get(tuple(key), 0)
 
     return Extra("The group", number, value)
+
+
+def _as_day(value: Any) -> Any:
+    """pandas holds a date as its midnight. A time with a zone never equals that."""
+    if isinstance(value, datetime.datetime):
+        return value.date() if value == datetime.datetime.combine(value, datetime.time()) else value
+    return value
 
 
 def _first_equal(column: pl.Expr, values: list[Any]) -> tuple[pl.Expr, list[int]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from polars_utility.errors import Advice, InvalidDataError, SpecificationError
+from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.evaluation.frames import Frame, Keys, as_query, key_names
 from polars_utility.policies import Policy
 from polars_utility.report import charts, doubts, sections, summary
@@ -121,6 +121,8 @@ def report(
         lenient = Advice("skip_invalid", "Use policy.replace(strict=False) to count such rows.")
         advice = (lenient if a.remedy == lenient.remedy else a for a in error.advice)
         raise InvalidDataError(error.cause, *advice) from None
+    except BindingError as error:
+        raise error.without("abstain_as") from None
     calibrated, guesses = doubts.calibration(found), doubts.guesses(found)
     promises, seen = doubts.promises(found), doubts.was_fitted_on_these_rows(found)
     cautions = summary.cautions(found, calibrated, guesses, promises, seen)

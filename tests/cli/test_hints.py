@@ -246,3 +246,13 @@ def test_an_interval_of_duckdb(wait):
     assert "in.parquet has a column of intervals" in message
     duckdb.sql("SELECT p_bad, wait::VARCHAR wait FROM 'in.parquet'").write_parquet("text.parquet")
     assert decisions(source="text.parquet") == ["flag"]
+
+
+@pytest.mark.parametrize("written", ["1,000", "'1 000'", "$1000", "1000,0"])
+def test_an_amount_in_another_spelling_is_not_called_a_column(written):
+    write("in.csv", "p_bad,2026\n0.5,800\n0.9,900\n")
+    deciding = "decide in.csv --cost costs.csv --prices flag=1000 -o -"
+    ordering = "predict in.csv --forecast poisson:p_bad --loss squared --price 2000 -o -"
+    for line in deciding, ordering:
+        assert "as a plain number" in refusal(f"{line} --budget {written}")
+    assert decisions("--prices flag=1000 --budget 1000") == ["pass", "flag"]

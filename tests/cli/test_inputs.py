@@ -197,6 +197,16 @@ def test_no_decimal_changes_in_ndjson(number, wrap):
     assert decide("--types x=text", source="in.ndjson")["x"].to_list() == values
 
 
+@pytest.mark.parametrize("number", ["1e400", "-2.5E+308", str(2**127), str(-(2**130))])
+def test_a_number_that_is_too_large_in_ndjson_is_named(number):
+    for value in number, f'[{{"a": {number}}}]':
+        write("in.ndjson", f'{{"p_bad": 0.5}}\n{{"p_bad": 0.5, "x": {value}}}')
+        message = refusal(f"decide in.ndjson {REST}")
+        assert f"line 2 of in.ndjson, the key 'x' holds the number {number}," in message
+    write("in.ndjson", f'{{"p_bad": 0.5, "x": 1}}\n{{"p_bad": 0.5, "x": "{number}"}}')
+    assert decide(source="in.ndjson")["x"].to_list() == ["1", number]
+
+
 def test_a_long_decimal_beside_text_keeps_its_digits_in_ndjson():
     write("in.ndjson", '{"p_bad":0.5,"x":"none"}\n{"p_bad":0.5,"x":12345678901234.567891}')
     assert decide(source="in.ndjson")["x"].to_list() == ["none", "12345678901234.567891"]

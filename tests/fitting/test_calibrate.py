@@ -183,6 +183,16 @@ def test_a_key_of_another_sort_is_not_taken_for_an_unseen_group(keys, given):
         by_key(keys).decide_one(row)
 
 
+def test_a_row_from_pandas_has_its_date_as_a_midnight():
+    policy = by_key(["2026-01-01", "2026-02-01"])
+    days = pl.Series(["2026-01-01", "2026-02-01", "2026-03-01", None]).str.to_date()
+    rows = pl.DataFrame({"score": 0.5, "k": days}).to_pandas().to_dict("records")
+    assert list(map(policy.decide_one, rows)) == [1, 2, 0, 0]
+    for time in rows[0]["k"].replace(hour=1), rows[0]["k"].tz_localize("UTC"):
+        with pytest.raises(pu.BindingError, match="Cast it to the type"):
+            policy.decide_one({"score": 0.5, "k": time})
+
+
 def test_it_prints_what_it_does():
     assert repr(pu.Calibration.from_data(HALVING)).splitlines() == [
         "Calibration (platt) of logits for ['ok', 'bad'], fitted on 10 rows",

@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 import polars_utility as pu
+from polars_utility.io.delta import DeltaDraft
 from polars_utility.io.sinks import Output, write_all
 from tests.io.object_storage import KEY, SECRET, refusing_server
 from tests.support import COSTS
@@ -243,3 +244,34 @@ def test_a_whole_table_with_a_null_key_is_written_again(tmp_path):
         rows = pl.DataFrame({"day": [None, 1], "run": run})
         pu.sink(rows, tmp_path, format="delta", partition_by="day")
     assert pl.read_delta(tmp_path).sort("day").rows() == [(None, 2), (1, 2)]
+
+
+APPEND_ONLY = {"configuration": {"delta.appendOnly": "true"}}
+BY_DAY = {"format": "delta", "partition_by": "day", "replace": "partitions"}
+
+
+def test_a_table_that_only_grows_takes_a_new_day_but_no_rerun(tmp_path):
+    pu.sink(OLD.head(1), tmp_path / "t", **BY_DAY, **APPEND_ONLY)
+    pu.sink(OLD.tail(1), tmp_path / "t", **BY_DAY)
+    with pytest.raises(pu.FileError, match="append-only"):
+        pu.sink(pl.DataFrame({"day": [2, 3], "p_bad": 0.9}), tmp_path / "t", **BY_DAY)
+    assert pl.read_delta(tmp_path / "t").sort("day").equals(OLD)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("day", [2, 3])
+def test_a_run_that_another_overtakes_is_told_to_run_again(tmp_path, monkeypatch, exists, day):
+    path, publish = tmp_path / "t", DeltaDraft.publish
+    if exists:
+        pu.sink(OLD.head(1), path, **BY_DAY, **APPEND_ONLY)
+
+    def late(draft):
+        monkeypatch.undo()
+        pu.sink(OLD.tail(1), path, **BY_DAY)
+        publish(draft)
+
+    monkeypatch.setattr(DeltaDraft, "publish", late)
+    with pytest.raises(pu.FileError, match=r"Another run.*Run this again"):
+        pu.sink(pl.DataFrame({"day": day, "p_bad": 0.9}), path, **BY_DAY)
+    pu.sink(pl.DataFrame({"day": 3, "p_bad": 0.9}), path, **BY_DAY)
+    assert pl.read_delta(path).sort("day").rows() == [*OLD.rows()[not exists :], (3, 0.9)]

@@ -393,3 +393,12 @@ def test_nulls_that_take_one_outcome_give_no_verdict_and_no_promise():
         pu.report(joined, POLICY, actual="truth", baseline="pass")
     filled = pu.report(joined, POLICY, actual=pl.col("truth").fill_null("ok"), baseline="pass")
     assert f"costs {amount(cost(FLAGGED).mean())} per row" in filled.html
+
+
+@pytest.mark.parametrize("baseline", ["old", pl.col("p_bad") > 0.5, pl.lit(True)])
+def test_a_baseline_that_holds_no_actions_gets_no_hint_of_another_function(baseline):
+    with pytest.raises(
+        pu.BindingError, match=r"not one of the actions \['pass', 'flag'\]"
+    ) as found:
+        pu.report(ROWS.with_columns(old=True), POLICY, "truth", baseline)
+    assert "abstain_as" not in str(found.value)

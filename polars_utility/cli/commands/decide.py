@@ -137,7 +137,7 @@ def _allocation(policy: Policy, source: Source, given: Given) -> tuple[pl.Expr, 
     read: list[str] = []
 
     def amount(value: str, flag: str) -> float | pl.Expr:
-        number = options.number_or_column(value)
+        number = options.amount(value, flag, source.schema)
         if isinstance(number, str):
             read.extend(source.resolve([number], flag))
             return column(read[-1])

@@ -119,7 +119,7 @@ class _Terms:
         return column(self.columns[-1])
 
     def amount(self, value: str, flag: str) -> float | pl.Expr:
-        number = options.number_or_column(value)
+        number = options.amount(value, flag, self._source.schema)
         if not isinstance(number, str) and value in self._source.schema:
             raise click.UsageError(
                 f"In {flag}, {value} is both a number and a column. Rename the column, or spell "

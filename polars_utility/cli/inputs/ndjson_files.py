@@ -14,6 +14,7 @@ from polars_utility.cli.inputs.ndjson_numbers import (
     has_huge_floats,
     may_hold_decimals,
     may_round_decimals,
+    out_of_range,
     rounded,
 )
 from polars_utility.cli.inputs.text_files import read_lines, scan_blocks
@@ -131,6 +132,11 @@ def _explain(
     kinds: dict[str, tuple[str, int]] = {}
     for number, row in _rows(file, line, block):
         for key, value in row.items():
+            if (huge := out_of_range(value)) is not None:
+                raise FileError(
+                    f"In line {number:,} of {file}, the key {key!r} holds the number {huge}, "
+                    "which is too large to read. Put quotes around it."
+                )
             if value is None or (schema is not None and schema[key] == pl.String):
                 continue
             kind = _KINDS[type(value)]

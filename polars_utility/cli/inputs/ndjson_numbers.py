@@ -1,6 +1,7 @@
 """The numbers in NDJSON that a Float64 would change."""
 
 import json
+import math
 from decimal import Decimal
 from typing import Any
 
@@ -52,6 +53,16 @@ def as_json(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(as_json, value)) + "]"
     return value if isinstance(value, Written) else json.dumps(value, ensure_ascii=False)
+
+
+def out_of_range(value: Any) -> int | Written | None:
+    """A number within `value` that Polars cannot parse."""
+    if isinstance(value, dict | list):
+        found = map(out_of_range, value.values() if isinstance(value, dict) else value)
+        return next((number for number in found if number is not None), None)
+    if isinstance(value, Written):
+        return value if math.isinf(float(value)) else None
+    return value if isinstance(value, int) and not -(2**127) <= value < 2**127 else None
 
 
 def has_huge_floats(values: pl.Series) -> bool:
