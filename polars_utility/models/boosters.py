@@ -100,6 +100,7 @@ class LightGBM(Booster):
         if not self._lists:
             return {}
         texts = {i for i, column in enumerate(columns) if column.dtype in TEXT}
+        nulls = {i for i, column in enumerate(columns) if column.dtype == pl.Null}
         declared = self._declared
         if len(declared) == len(self._lists) and texts <= set(declared):
             found = dict(zip(declared, self._lists, strict=True))
@@ -111,12 +112,12 @@ class LightGBM(Booster):
         for i in range(len(columns)):
             taken = [
                 [[*way, i] for way in before]
-                if self._could_hold(i, values) and (i in texts or not is_text(values))
+                if self._could_hold(i, values) and (i in texts | nulls or not is_text(values))
                 else []
                 for before, values in zip(ways, self._lists, strict=False)
             ]
             skipped = [[] if i in texts else before for before in ways]
-            ways = [(a + b)[:2] for a, b in zip(skipped, [[], *taken], strict=True)]
+            ways = [_distinct(a + b, nulls)[:2] for a, b in zip(skipped, [[], *taken], strict=True)]
         if len(ways[-1]) != 1:
             raise BindingError(
                 f"The model was fitted on {len(self._lists)} pandas categories, with the values "
@@ -146,6 +147,11 @@ class LightGBM(Booster):
 
     def margins(self, features: Any) -> Any:
         return self.model.predict(features, raw_score=True)
+
+
+def _distinct(ways: list[list[int]], nulls: set[int]) -> list[list[int]]:
+    """A column that holds only nulls is missing, whichever category it is taken for."""
+    return list({tuple(None if i in nulls else i for i in way): way for way in ways}.values())
 
 
 class XGBoost(Booster):

@@ -74,7 +74,7 @@ class Category:
     """A column of a known type, for a feature that had these values in training."""
 
     def __init__(self, column: pl.Field, values: Sequence[Any]) -> None:
-        self._name, self._values, dtype = column.name, list(dict.fromkeys(values)), column.dtype
+        self.name, self._values, dtype = column.name, list(dict.fromkeys(values)), column.dtype
         self._are_numbers = all(isinstance(v, numbers.Real | np.bool_) for v in values)
         self._are_flags = all(isinstance(v, bool | np.bool_) for v in values)
         if is_text(values):
@@ -101,7 +101,7 @@ class Category:
     def _refusal(self, kind: str, found: str, fix: str) -> BindingError:
         values = listed(int(v) if isinstance(v, np.integer) else v for v in self._values)
         return BindingError(
-            f"The model takes {self._name!r} as {kind}, one of {values}, but it has {found}. {fix}"
+            f"The model takes {self.name!r} as {kind}, one of {values}, but it has {found}. {fix}"
         )
 
     def _in_other_precision(self, dtype: Any) -> dict[float, float]:
@@ -119,9 +119,17 @@ class Category:
             return {}
         return {a: b for a, b in zip(as_printed(single), exact, strict=True) if a != b}
 
+    def example(self) -> pl.Series:
+        """A value of training, or a null if it is neither text nor a number."""
+        first = self._values[0]
+        first = first.item() if isinstance(first, np.generic) and self._are_numbers else first
+        return pl.Series(self.name, [first if isinstance(first, str | int | float) else None])
+
     def matched(self, column: pl.Series) -> pl.Series:
         """The column, in a type in which its values equal those of training."""
-        if not self._are_numbers or column.dtype == pl.Null:
+        if column.dtype == pl.Null and (self._are_numbers or is_text(self._values)):
+            column = column.cast(pl.Float64 if self._are_numbers else pl.String)
+        if not self._are_numbers:
             return column
         given = column
         if column.dtype in TEXT:

@@ -128,6 +128,10 @@ def _renamed(classes: Labels, outcomes: Iterable[Any] | None) -> Labels:
     return labels
 
 
+class _NoScore(Exception):
+    """The model answered with NaN."""
+
+
 class _Scorer:
     def __init__(
         self, call: Callable[[Any], Any], method: Method, classes: list[str], features: Features
@@ -166,23 +170,33 @@ class _Scorer:
             row = pl.DataFrame([c.head(1) if len(c) else c.clear(1) for c in filled])
             if all(map(len, filled)):
                 self._scores(row)  # What fails without any null must be heard.
-            elif not self._takes(row):
+            elif (failure := self._failure(row)) is not None:
+                self._blame_nulls(row, failure, [c.name for c in filled if not len(c)])
                 return pl.repeat(True, frame.height, eager=True)
             for name in untried:
                 holed = pl.DataFrame([c.clear(1) if c.name == name else c for c in row])
-                self._takes_null[name] = self._takes(holed)
+                self._takes_null[name] = self._failure(holed) is None
         batch = Batch(frame.get_columns())
         for name, rows in holes.items():
             if not self._takes_null[name]:
                 batch.mark_missing(rows)
         return batch.missing
 
-    def _takes(self, row: pl.DataFrame) -> bool:
+    def _blame_nulls(self, row: pl.DataFrame, failure: Exception, empty: list[str]) -> None:
+        """Raise a failure that stays the same when the empty columns are given a value."""
+        full = [self.features.stand_in(c) if c.name in empty else c for c in row]
+        if any(c.null_count() for c in full) or isinstance(failure, _NoScore):
+            return
+        other = self._failure(pl.DataFrame(full))
+        if type(other) is type(failure) and str(other) == str(failure):
+            raise failure
+
+    def _failure(self, row: pl.DataFrame) -> Exception | None:
         self.features.prepare(row)  # A value that fits no category is no matter of nulls.
         try:
-            return not np.isnan(self._scores(row)).any()
-        except Exception:
-            return False
+            return _NoScore() if np.isnan(self._scores(row)).any() else None
+        except Exception as error:
+            return error
 
     def _scores(self, frame: pl.DataFrame) -> Sequence[Array]:
         features = self.features.prepare(frame)

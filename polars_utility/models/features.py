@@ -147,6 +147,20 @@ class Features:
                     "category with cast(pl.String).cast(pl.Categorical), and the other to Float64."
                 )
 
+    def stand_in(self, column: pl.Series) -> pl.Series:
+        """One value that the model may take in this column, or a null if none can be made up."""
+        for category in self._matchers.values():
+            if category.name == column.name and not column.dtype.is_nested():
+                return category.example()
+        dtype: Any = pl.Float64() if column.dtype == pl.Null else column.dtype
+        if isinstance(dtype, pl.Array | pl.List):
+            size = dtype.size if isinstance(dtype, pl.Array) else self._training.width or 1
+            return pl.Series(column.name, [[1] * size]).cast(dtype, strict=False)
+        if dtype in TEXT:
+            return pl.Series(column.name, ["1"])
+        is_plain = dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Boolean
+        return pl.Series(column.name, [1]).cast(dtype, strict=False) if is_plain else column
+
     def prepare(self, frame: pl.DataFrame) -> Any:
         """The model's input, from a frame of `columns`."""
         columns = frame.get_columns()

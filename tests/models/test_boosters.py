@@ -330,3 +330,14 @@ def test_lightgbm_takes_no_other_column_for_a_category_of_numbers(ordered, decla
         scores(model, rows)
     rows = rows.cast({"branch": pl.String}).cast({"branch": pl.Categorical, "children": pl.Float64})
     close(scores(model, rows), model.predict_proba(train))
+
+
+@pytest.mark.parametrize("make", [light, extreme])
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("empty", [["purpose"], ["purpose", "children"]])
+def test_a_category_of_type_null_is_missing(make, ordered, empty):
+    train = TRAIN.assign(purpose=TRAIN.purpose.cat.as_ordered()) if ordered else TRAIN
+    model = make().fit(train, Y)
+    served = SERVED.cast({"branch": pl.String}).with_columns(**dict.fromkeys(empty))
+    holed = train.assign(**{name: train[name].where(np.zeros(N, bool)) for name in empty})
+    close(scores(model, served), model.predict_proba(holed))

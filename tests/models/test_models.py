@@ -180,3 +180,29 @@ def test_an_older_scikit_learn_gets_pandas_frames(monkeypatch):
     found = rows.select(pu.from_model(model, ["b", "a"]).struct.unnest()).to_numpy()
     np.testing.assert_allclose(found, wanted)
     assert {name.partition(".")[0] for name in seen} == {"pandas"}
+
+
+@pytest.mark.parametrize("dtype", [pl.Null, pl.Float64, pl.Int32])
+def test_a_failure_is_heard_beside_a_column_of_nulls(dtype):
+    train = IRIS.select("a", size=pl.Series(["big", "small"] * 75))
+    served = pl.DataFrame({"a": pl.Series([None, None], dtype=dtype), "size": ["huge", "big"]})
+    imputing, plain = (
+        make_pipeline(
+            make_column_transformer((OneHotEncoder(), ["size"]), (step, ["a"])),
+            LogisticRegression(),
+        ).fit(train, Y)
+        for step in (SimpleImputer(), StandardScaler())
+    )
+    with pytest.raises(ValueError, match="unknown categories"):
+        probabilities(imputing, served)
+    assert np.isnan(probabilities(plain, served.tail(1))).all()
+    assert np.isnan(probabilities(imputing, served.with_columns(a=1, size=None))).all()
+
+
+@pytest.mark.parametrize("known", [["big", "small"], [10.0, 20.0]])
+def test_a_category_of_type_null_is_missing(known):
+    train = pd.DataFrame({"size": known * 75})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    model.fit(train, Y % 2)
+    wanted = model[-1].predict_proba([[0, 0]])
+    assert probabilities(model, pl.DataFrame({"size": [None]})) == pytest.approx(wanted)
