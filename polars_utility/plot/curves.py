@@ -61,13 +61,31 @@ def _points(curve: pl.DataFrame, keys: list[str], model: list[str], x: str, y: s
     )
 
 
+def _names(curve: pl.DataFrame, first: str) -> tuple[list[str], list[str]]:
+    """The keys and the model. They come before `first`, but a model may be added at the end."""
+    keys = curve.columns[: curve.columns.index(first)]
+    if keys[-1:] == ["model"]:
+        return keys[:-1], ["model"]
+    return keys, ["model"] if "model" in curve.columns[len(keys) :] else []
+
+
+def _refuse_stacked(curve: pl.DataFrame) -> None:
+    """Curves that nothing tells apart would be drawn as one line, which none of them follows."""
+    _require(curve, "threshold")
+    keys, model = _names(curve, "threshold")
+    if curve.n_unique([*keys, *model, "threshold"]) < curve.height:
+        raise SpecificationError(
+            "A threshold repeats within a line, so the frame holds several curves. Give each its "
+            "own name in the column 'model', or put the column that tells them apart first."
+        )
+
+
 def _draw(
     curve: pl.DataFrame, first: str, x: str, y: str, shape: str = "linear", cut_off: bool = False
 ) -> Any:
     """The columns before `first` are the keys, which get a panel each, and the model."""
     _require(curve, first, x, y)
-    alt, keys = altair(), curve.columns[: curve.columns.index(first)]
-    model = [keys.pop()] if keys[-1:] == ["model"] else []
+    alt, (keys, model) = altair(), _names(curve, first)
     points = _points(curve, keys, model, x, y)
     top = max(0.01, points.select(pl.max("upper" if "upper" in points else "y")).item() or 0)
     scale = alt.Scale(zero=False, **({"domain": [-top / 4, top * 1.05]} if cut_off else {}))
@@ -116,7 +134,7 @@ def threshold_curve(
         >>> curve = pu.threshold_curve(log, u, probability="p_1", actual="truth")
         >>> chart = pu.plot.threshold_curve(curve)
     """
-    _require(curve, "threshold")
+    _refuse_stacked(curve)
     finite = curve["threshold"].filter(curve["threshold"].is_finite()).to_numpy()
     low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)
     # Beyond the scores nothing changes, so infinite thresholds are drawn a little outside them.
@@ -145,6 +163,7 @@ def rejection_curve(curve: pl.DataFrame, y: str | None = None) -> alt.LayerChart
         >>> curve = pu.rejection_curve(log, probabilities=["a", "b"], actual="truth")
         >>> chart = pu.plot.rejection_curve(curve)
     """
+    _refuse_stacked(curve)
     if y is None:
         _require(curve, "accuracy")
         y = "accuracy" if curve["accuracy"].count() else "mean_utility"
@@ -168,6 +187,7 @@ def decision_curve(curve: pl.DataFrame) -> alt.LayerChart | alt.FacetChart:
         >>> curve = pu.decision_curve(log, probability="risk", actual="ill", confidence=0.9)
         >>> chart = pu.plot.decision_curve(curve)
     """
+    _refuse_stacked(curve)
     return _draw(curve, "threshold", "threshold", "net_benefit", cut_off=True)  # type: ignore[no-any-return]
 
 

@@ -174,3 +174,45 @@ def test_a_name_that_denies_the_event(name):
     with pytest.raises(pu.BindingError, match="outcome=0 or outcome=1"):
         pu.decision_curve(rows, **options)
     assert pu.decision_curve(rows, outcome=0, thresholds=[0.5], **options)["net_benefit"][0] == 0.5
+
+
+CLASSES = pl.DataFrame({"p_0": [0.9, 0.8, 0.3, 0.1], "y": [0, 0, 1, 2]})
+EVEN = pu.Cost.zero_one([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("figure", "of_true", "of_false"),
+    [
+        (lambda p, y: pu.decision_curve(CLASSES, probability=p, actual=y)["tp_rate"][50], 0.5, 0),
+        (lambda p, y: best(pu.threshold_curve(CLASSES, EVEN, probability=p, actual=y)), 0, -0.5),
+        (lambda p, y: pu.rejection_curve(CLASSES, probabilities=p, actual=y)["accuracy"][0], 1, 0),
+    ],
+)
+def test_class_zero_against_the_rest_is_not_taken_for_false(figure, of_true, of_false):
+    marked = pl.col("y") == 0
+    with pytest.raises(pu.BindingError, match=r"alias\('p_true'\)"):
+        figure("p_0", marked)
+    assert figure(pl.col("p_0").alias("p_true"), marked) == of_true
+    assert figure(pl.col("p_0").alias("p_false"), marked) == of_false
+    assert figure("p_0", pl.col("y").clip(0, 1)) == of_true
+
+
+def best(curve):
+    return curve["mean_utility"].max()
+
+
+def test_models_of_one_name_ask_for_a_mapping():
+    models, marked = [pl.col("p"), pl.col("p") / 2], pl.col("y") == 0
+    rows = CLASSES.rename({"p_0": "p"})
+    with pytest.raises(pu.BindingError, match="mapping"):
+        pu.decision_curve(rows, probability=models, actual=marked)
+    named = dict(zip("ab", models, strict=True))
+    curve = pu.decision_curve(rows, probability=named, actual=marked, thresholds=[0.5])
+    assert curve["tp_rate"].to_list() == [0.5, 0, 0.5, 0]
+
+
+@pytest.mark.parametrize("option", [{"harm": math.nan}, {"harm": {"p": None}}, {"thresholds": 0.3}])
+def test_options_that_are_no_use_are_named(option):
+    rows = pl.DataFrame({"p": [0.2, 0.7], "y": [0, 1]})
+    with pytest.raises(pu.SpecificationError, match=next(iter(option))):
+        pu.decision_curve(rows, probability="p", actual="y", **option)

@@ -155,3 +155,24 @@ def test_the_confusion_chart_shades_counts_by_row_and_money_by_size():
 def test_regions_refuse_a_decision_that_the_grid_cannot_show(decision, message):
     with pytest.raises(pu.BindingError, match=message):
         pu.decision_regions(LOG, decision, x="p_bad", y="x.y")
+
+
+@pytest.mark.parametrize("kind", ["threshold_curve", "rejection_curve", "decision_curve"])
+def test_stacked_curves_are_not_drawn_as_one(kind):
+    def curve(rows):
+        if kind == "rejection_curve":
+            return pu.rejection_curve(rows, COSTS, probabilities="p_bad", actual="y")
+        if kind == "threshold_curve":
+            return pu.threshold_curve(rows, COSTS, **CURVE)
+        return pu.decision_curve(rows, **CURVE).filter(model="p_bad").drop("model")
+
+    def drawn(frame, field):
+        (points,) = getattr(pu.plot, kind)(frame).to_dict()["datasets"].values()
+        return {point[field] for point in points}
+
+    parts = {"a": LOG[:50], "b": LOG[50:100]}
+    both = pl.concat(curve(rows).with_columns(site=pl.lit(k)) for k, rows in parts.items())
+    with pytest.raises(pu.SpecificationError, match="several curves"):
+        drawn(both, "line")
+    assert drawn(both.rename({"site": "model"}), "line") == {"a", "b"}
+    assert drawn(both.select("site", pl.exclude("site")), "panel") == {"a", "b"}

@@ -19,7 +19,7 @@ from polars_utility.evaluation.frames import (
     strictly,
 )
 from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
-from polars_utility.labels import Label, Labels, as_label, text
+from polars_utility.labels import Label, Labels, as_label, text, without_prefix
 from polars_utility.probabilities.binding import bind, lone_outcome, stated
 from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
@@ -37,16 +37,34 @@ def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr]
     several = not isinstance(probability, str | pl.Expr)
     given: Any = probability if several else [probability]
     columns = [trusted(single(column, "probability")) for column in given]
-    names = as_query(frame).select(columns).collect_schema().names()
+    names = [name for c in columns for name in as_query(frame).select(c).collect_schema()]
+    if len(set(names)) < len(names):
+        raise BindingError(
+            f"The models' names repeat: {names}. Pass a mapping from a name of its own to each."
+        )
     if len(names) != len(columns):
         raise BindingError(f"Each model must be one column. List their names, as in {names}.")
     return dict(zip(names, columns, strict=True)), several
 
 
-def spoken_for(frame: Frame, column: pl.Expr, labels: Labels, outcome: Label | None) -> int:
+def refuse_class_zero(frame: Frame, name: str, actual: pl.Expr, option: str) -> None:
+    """Class 0 of several is judged against `y == 0`, which is true where 0 would mean false."""
+    if without_prefix(name) == "0" and dtype_of(frame, actual) == pl.Boolean:
+        raise BindingError(
+            f"The actual outcome is a Boolean, so {name!r} may be the probability of False, or "
+            "that of a class 0 which True marks. Name it after its outcome, as "
+            f"{option}=pl.col(...).alias('p_true') or .alias('p_false')."
+        )
+
+
+def spoken_for(
+    frame: Frame, column: pl.Expr, actual: pl.Expr, labels: Labels, outcome: Label | None
+) -> int:
     """The outcome that a column of scores speaks for."""
     ((name, dtype),) = as_query(frame).select(column).collect_schema().items()
     require_numeric(dtype, f"Column {name!r}")
+    if outcome is None:
+        refuse_class_zero(frame, name, actual, "probability")
     try:
         index = lone_outcome(name, labels, stated(outcome), "outcome")
     except BindingError as error:

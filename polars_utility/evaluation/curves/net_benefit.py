@@ -105,11 +105,13 @@ def decision_curve(
         raise SpecificationError("No model may be called all or none; give it another name.")
     if set(harms) - set(models):
         raise SpecificationError(f"harm must name only the models {listed(models)}.")
+    if not all(is_number(value) and math.isfinite(value) for value in harms.values()):
+        raise SpecificationError(f"harm must be a finite number for each model, not {harm!r}.")
     columns, end = _follow_up(frame, time, horizon, prevalence)
     labels, events = _two_labels(frame, truth), set()
     for i, column in enumerate(models.values()):
         Layout(dtype_of(frame, pl.struct(column))).refuse_logits()
-        events.add(spoken_for(frame, column, labels, outcome))
+        events.add(spoken_for(frame, column, truth, labels, outcome))
         columns[f"score {i}"] = column
     if len(events) > 1:
         raise BindingError(f"The models {listed(models)} speak for different outcomes.")
@@ -240,6 +242,8 @@ class _Benefit:
 
 
 def _levels(thresholds: Iterable[float] | None) -> Array:
+    if is_number(thresholds):
+        raise SpecificationError(f"Give the thresholds as a list, such as [{thresholds}].")
     cuts = list(np.arange(100) / 100 if thresholds is None else thresholds)
     if not cuts or not all(is_number(cut) and 0 <= cut < 1 for cut in cuts):
         raise SpecificationError(f"thresholds must be at least 0 and below 1; got {listed(cuts)}.")

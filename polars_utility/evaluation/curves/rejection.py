@@ -17,6 +17,7 @@ from polars_utility.evaluation.curves.columns import (
     gather_rows,
     of_model,
     outcomes_in,
+    refuse_class_zero,
 )
 from polars_utility.evaluation.curves.levels import STEPS, LevelSweep, levels_of
 from polars_utility.evaluation.curves.sweep import Sweep
@@ -89,13 +90,17 @@ def rejection_curve(
     tables, carried = [], {}
     for i, columns in enumerate(models.values()):
         dtype, named, table = dtype_of(frame, gathered(trusted(columns))), outcomes, given
+        if outcomes is None and len(dtype.fields) == 1:
+            refuse_class_zero(frame, dtype.fields[0].name, truth, "probabilities")
         if table is None:
             layout, labels = Layout(dtype), stated(outcomes)
             if layout.shape == "single" and labels is not None and len(labels) == 1:
                 labels = _with_other(labels[0], outcomes_in(frame, truth))
             binding = bind_without_table(layout, labels)
             table = Utility.identity(binding.outcomes)
-            named = binding.outcomes[1:] if binding.layout.shape == "single" else binding.outcomes
+            named = binding.outcomes
+            if layout.shape == "single":
+                named = [named[binding.columns.index(0)]]
         refuse_class_as_abstention(table.outcomes, table.actions, abstain_as)
         likeliest = explain(columns, Utility.identity(table.outcomes), outcomes=named)
         numbered = table.numbered(list(range(len(table.actions))))

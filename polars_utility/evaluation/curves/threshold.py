@@ -81,8 +81,9 @@ def threshold_curve(
     pair = [index_of(action, table.actions, "actions") for action in actions or table.actions]
     refuse_per_action(probability, table, "threshold_curve")
     (models, several), curves = model_columns(frame, probability), {}
-    indices = [spoken_for(frame, column, table.outcomes, outcome) for column in models.values()]
-    code = coded(table.utilities.guarded(single(actual, "actual")), table.outcomes)
+    truth = single(actual, "actual")
+    indices = [spoken_for(frame, c, truth, table.outcomes, outcome) for c in models.values()]
+    code = coded(table.utilities.guarded(truth), table.outcomes)
     scores = {f"score:{i}": column for i, column in enumerate(models.values())}
     scores |= carried_cells(frame, table)
     common, missing = gather_rows(
