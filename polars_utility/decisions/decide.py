@@ -146,7 +146,9 @@ def diagnosis_of(plan: Plan) -> pl.Expr:
         reading = bound.read(series)
         batch = reading.batch
         _run(bound, reading)
-        result = reasons.gather(np.where(batch.invalid().to_numpy(), batch.faults, 0))
+        result = reasons.new_from_index(0, batch.height)
+        if batch.fault_count:
+            result = reasons.gather(np.where(batch.invalid().to_numpy(), batch.faults, 0))
         for reader, receiver in zip(bound.readers, series, strict=False):
             result = result.fill_null(reader.reasons(receiver).cast(dtype)) if reader else result
         return result

@@ -8,7 +8,14 @@ import numpy as np
 from polars_utility._engine import faults
 from polars_utility._engine.jit import compiled, inlined, kernel
 from polars_utility._engine.kernels.payoffs import CellIndex, Fields, Payoffs
-from polars_utility._engine.kernels.rows import get_codes, load, load_distributions, put, record
+from polars_utility._engine.kernels.rows import (
+    get_codes,
+    load,
+    load_distributions,
+    or_else,
+    put,
+    record,
+)
 from polars_utility._engine.kernels.rule import outranks, take_row
 from polars_utility._engine.kernels.ties import EPSILON
 from polars_utility._engine.lanes import (
@@ -42,11 +49,11 @@ def _cell(sources: Array, payoffs: Payoffs, cell: int, row: int, count: int) -> 
 
 
 class Products(NamedTuple):
-    """A table arranged for multiplying three actions at a time."""
+    """A table arranged for multiplying two actions at a time."""
 
-    # The finite utilities, as threes of actions x outcomes x 3.
+    # The finite utilities, as pairs of actions x outcomes x 2.
     finite: Array
-    # For each three, the range of outcomes outside which it has only zeros.
+    # For each pair, the range of outcomes outside which it has only zeros.
     ranges: Array
     # The action and outcome of each cell that forbids.
     forbidden: Array
@@ -55,12 +62,12 @@ class Products(NamedTuple):
 
 def products_of(payoffs: Payoffs) -> Products:
     forbids = np.isinf(payoffs.by_action)
-    finite = np.pad(np.where(forbids, 0, payoffs.by_action), [(0, -payoffs.actions % 3), (0, 0)])
-    threes = finite.reshape(-1, 3, payoffs.outcomes).transpose(0, 2, 1).copy()
-    used = np.asarray(threes.any(axis=2))
+    finite = np.pad(np.where(forbids, 0, payoffs.by_action), [(0, -payoffs.actions % 2), (0, 0)])
+    pairs = finite.reshape(-1, 2, payoffs.outcomes).transpose(0, 2, 1).copy()
+    used = np.asarray(pairs.any(axis=2))
     ranges = np.column_stack([used.argmax(1), payoffs.outcomes - used[:, ::-1].argmax(1)])
     largest = float(np.abs(finite).max())
-    return Products(threes, ranges.astype(np.uint64), np.argwhere(forbids).copy(), largest)
+    return Products(pairs, ranges.astype(np.uint64), np.argwhere(forbids).copy(), largest)
 
 
 def ceilings_of(payoffs: Payoffs) -> Array:
@@ -74,18 +81,16 @@ def ceilings_of(payoffs: Payoffs) -> Array:
 
 @inlined
 def _multiply(products: Products, probabilities: Array, totals: Array) -> None:
-    """Three sums at once fill the registers, so that no addition waits for the last."""
+    """With two sums at once, no addition waits for the last. Three overflow AVX2's registers."""
     finite = products.finite
     for block in range(len(finite)):
-        a = b = c = doubles(0.0)
+        a = b = doubles(0.0)
         for k in range(products.ranges[block, 0], products.ranges[block, 1]):
             probability = fetch(probabilities, k)
             a = multiply_add(probability, finite[block, k, 0], a)
             b = multiply_add(probability, finite[block, k, 1], b)
-            c = multiply_add(probability, finite[block, k, 2], c)
-        stash(totals, 3 * block, a)
-        stash(totals, 3 * block + 1, b)
-        stash(totals, 3 * block + 2, c)
+        stash(totals, 2 * block, a)
+        stash(totals, 2 * block + 1, b)
 
 
 @kernel
@@ -120,7 +125,7 @@ def expect(
         size = doubles(products.largest)
         for j in range(len(payoffs.cells)):
             utility, action = _cell(sources, payoffs, j, row, count), payoffs.cells[j, 1]
-            fault = where((utility < math.inf) | (fault > 0.0), fault, faults.BAD_PARAMETER)
+            fault = or_else(fault, utility < math.inf, faults.BAD_PARAMETER)
             size = larger(where(utility > -math.inf, abs(utility), 0.0), size)
             share = _weighted(fetch(scratch, payoffs.cells[j, 0]), utility)
             stash(totals, action, fetch(totals, action) + share)
@@ -128,18 +133,18 @@ def expect(
         for action in range(actions):
             best = larger(fetch(totals, action), best)
         # No two actions that the rule finds tied have sums further apart than this.
-        blur, close = size * (8 * (width + 4) * EPSILON), best > math.inf
+        blur, nearest = size * (8 * (width + 4) * EPSILON), doubles(math.inf)
         for action in range(actions):
             total = fetch(totals, action)
             for other in range(action if actions <= _MOST_PAIRED else 1):
                 gap = abs(total - (fetch(totals, other) if actions <= _MOST_PAIRED else best))
-                close |= (gap > 0.0) & (gap <= blur)
-        if bits(close):
-            stash(totals, actions, where(close, blur, 0.0))
+                nearest = smaller(where(gap > 0.0, gap, math.inf), nearest)
+        if bits(nearest <= blur):
+            stash(totals, actions, where(nearest <= blur, blur, 0.0))
             _level_ties(sources, payoffs, index, row, count, scratch, totals, p, places)
         for action in range(actions):
             put(targets, action, row, count, fetch(totals, action))
-        fault = where((best > -math.inf) | (fault > 0.0), fault, faults.NOTHING_ALLOWED)
+        fault = or_else(fault, best > -math.inf, faults.NOTHING_ALLOWED)
         faulty += record(fault, row, count, found, scratch)
     return faulty
 

@@ -10,6 +10,7 @@ from polars_utility._engine.lanes import (
     WIDTH,
     Array,
     Lanes,
+    Mask,
     address_of,
     bits,
     doubles,
@@ -175,6 +176,15 @@ def load_distributions(
         part = load_probabilities(sources[first:], size, row, count, into[first * WIDTH :])
         fault = larger(part, fault)
     return fault
+
+
+@inlined
+def or_else(fault: Lanes, sound: Mask, code: int) -> Lanes:
+    """The earlier fault, or else this one in the rows that are not sound.
+
+    Without AVX-512, two choices take less time than one on a combination of masks.
+    """
+    return where(fault > 0.0, fault, where(sound, doubles(0.0), code))
 
 
 @inlined

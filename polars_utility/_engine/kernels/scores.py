@@ -8,7 +8,14 @@ import math
 from polars_utility._engine import faults
 from polars_utility._engine.jit import inlined, kernel
 from polars_utility._engine.kernels.elementary import exp
-from polars_utility._engine.kernels.rows import load, load_probabilities, put, put_codes, record
+from polars_utility._engine.kernels.rows import (
+    load,
+    load_probabilities,
+    or_else,
+    put,
+    put_codes,
+    record,
+)
 from polars_utility._engine.lanes import WIDTH, Array, Lanes, doubles, fetch, larger, stash, where
 
 
@@ -46,7 +53,7 @@ def load_logits(sources: Array, width: int, row: int, count: int, into: Array) -
         stash(into, k, where(value == top, 0.0, value - top))
     # One logit of +inf is certainty; two have no meaning.
     fault = where(infinite > 1.0, faults.BAD_LOGIT, fault)
-    return where((top > -math.inf) | (fault > 0.0), fault, faults.NO_MASS)
+    return or_else(fault, top > -math.inf, faults.NO_MASS)
 
 
 @inlined
@@ -56,11 +63,11 @@ def _load_amounts(sources: Array, width: int, row: int, count: int, into: Array)
     for k in range(width):
         value = load(sources, k, row, count)
         top = larger(value, top)
-        fault = where((value >= 0.0) & (value < math.inf), fault, faults.BAD_AMOUNT)
+        fault = where(value >= 0.0, fault, faults.BAD_AMOUNT)
         stash(into, k, value)
     for k in range(width):
         stash(into, k, fetch(into, k) / top)
-    return fault
+    return where(top < math.inf, fault, faults.BAD_AMOUNT)
 
 
 @kernel
@@ -139,6 +146,6 @@ def reweight(
             total += fetch(scratch, k)
         for k in range(width):
             put(targets, k, row, count, fetch(scratch, k) / total)
-        fault = where((total > 0.0) | (fault > 0.0), fault, faults.NO_MASS)
+        fault = or_else(fault, total > 0.0, faults.NO_MASS)
         faulty += record(fault, row, count, found, scratch)
     return faulty

@@ -9,9 +9,18 @@ from polars_utility._engine.batch import output
 from polars_utility._engine.groups import share_groups
 from polars_utility._engine.jit import kernel
 from polars_utility._engine.kernels.ordering import select
-from polars_utility._engine.kernels.rows import load, record, store_codes
-from polars_utility._engine.kernels.ties import exceeds
-from polars_utility._engine.lanes import WIDTH, Array, bits, doubles, lowest_bit, stash, where
+from polars_utility._engine.kernels.rows import load, or_else, record, store_codes
+from polars_utility._engine.kernels.ties import TIE, exceeds
+from polars_utility._engine.lanes import (
+    WIDTH,
+    Array,
+    bits,
+    doubles,
+    larger,
+    lowest_bit,
+    stash,
+    where,
+)
 from polars_utility.decisions.allocation.grouping import stable_order
 from polars_utility.decisions.allocation.problem import Rows, numbers_at
 
@@ -58,7 +67,7 @@ def _candidates(rows: Rows, action: int, floor: float, codes: Array) -> tuple[Ar
     members, gains = output(batch.height + 1, dtype=np.uint32), output(batch.height + 1)
 
     def work(start: int, stop: int) -> int:
-        results = codes, batch.faults, members[start:stop], gains[start:stop], np.empty(WIDTH)
+        results = codes, batch.faults, members[start:stop], gains[start:stop], np.empty(2 * WIDTH)
         count, faulty = _list_gains(start, stop, rows.utilities, action, floor, *results)
         spans.append(slice(start, start + count))
         return faulty
@@ -81,27 +90,28 @@ def _list_gains(
             if action != limited:
                 value = load(sources, action, row, count)
                 fault = where(value < math.inf, fault, faults.NOT_A_NUMBER)
-                ahead = exceeds(value, best)
-                fallback, best = where(ahead, action, fallback), where(ahead, value, best)
+                if action == (limited == 0):  # The first has nothing to exceed.
+                    fallback, best = doubles(action), value
+                else:
+                    ahead = exceeds(value, best)
+                    fallback, best = where(ahead, action, fallback), where(ahead, value, best)
         value = load(sources, limited, row, count)
         fault = where(value < math.inf, fault, faults.NOT_A_NUMBER)
-        allowed = (best > -math.inf) | (value > -math.inf)
-        faulty += record(
-            where(allowed | (fault > 0.0), fault, faults.NOTHING_ALLOWED),
-            row,
-            count,
-            found,
-            scratch,
-        )
+        fault = or_else(fault, larger(value, best) > -math.inf, faults.NOTHING_ALLOWED)
+        faulty += record(fault, row, count, found, scratch)
         store_codes(codes, row, count, fallback)
-        wants = exceeds(value, best) | ((fallback > limited) & ~exceeds(best, value))
-        lanes = bits(wants & (value - best >= floor))
-        stash(scratch, 0, value - best)
-        lanes &= (1 << count) - 1
+        # Few rows reach the floor, so the rule for ties is asked about those alone.
+        lanes = bits(value - best >= larger(-2 * TIE * abs(best), floor)) & (1 << count) - 1
+        stash(scratch, 0, value)
+        stash(scratch, 1, best)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-            members[listed], gains[listed] = row + lane, scratch[lane]
-            listed += found[row + lane] == 0
+            own, other = scratch[lane], scratch[WIDTH + lane]
+            wants = exceeds(own, other) | (
+                (codes[row + lane] > limited) & (not exceeds(other, own))
+            )
+            members[listed], gains[listed] = row + lane, own - other
+            listed += wants & (found[row + lane] == 0)
     return listed, faulty
 
 

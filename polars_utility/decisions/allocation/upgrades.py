@@ -8,7 +8,14 @@ import numpy as np
 from polars_utility._engine import faults
 from polars_utility._engine.batch import aligned, output
 from polars_utility._engine.jit import compiled, inlined, kernel
-from polars_utility._engine.kernels.rows import load, load_codes, number, record, store_codes
+from polars_utility._engine.kernels.rows import (
+    load,
+    load_codes,
+    number,
+    or_else,
+    record,
+    store_codes,
+)
 from polars_utility._engine.kernels.ties import exceeds
 from polars_utility._engine.lanes import (
     WIDTH,
@@ -108,13 +115,13 @@ def start_cheapest(
             stash(upgrades.offers, 2 * action + 1, price)
             fault = where(abs(price) < math.inf, fault, faults.BAD_PARAMETER)
             fault = where(value < math.inf, fault, faults.NOT_A_NUMBER)
-            cheaper = price < lowest
+            price = where(value > -math.inf, price, math.inf)
             if bits(price == lowest):
-                cheaper |= (price == lowest) & exceeds(value, best)
-            cheaper &= value > -math.inf
-            pick, lowest = where(cheaper, action, pick), where(cheaper, price, lowest)
-            best = where(cheaper, value, best)
-        fault = where((lowest < math.inf) | (fault > 0.0), fault, faults.NOTHING_ALLOWED)
+                better = (price == lowest) & exceeds(value, best)
+                pick, best = where(better, action, pick), where(better, value, best)
+            pick, best = where(price < lowest, action, pick), where(price < lowest, value, best)
+            lowest = smaller(price, lowest)
+        fault = or_else(fault, lowest < math.inf, faults.NOTHING_ALLOWED)
         faulty += record(fault, row, count, found, upgrades.steps)
         store_codes(codes, row, count, pick)
         for lane in range(WIDTH):
