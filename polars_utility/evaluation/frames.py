@@ -8,10 +8,10 @@ import polars as pl
 
 from polars_utility._engine.batch import nulled
 from polars_utility._engine.expressions import Step, per_batch, require_numeric, single
-from polars_utility.errors import Advice, SpecificationError, UtilityError
+from polars_utility.errors import Advice, BindingError, SpecificationError, UtilityError
 from polars_utility.evaluation.inputs import LabelColumn, NumberColumns
 from polars_utility.evaluation.sums import check_weights
-from polars_utility.labels import Labels, Lookup, listed
+from polars_utility.labels import Labels, Lookup, listed, without_prefix
 from polars_utility.tables.table import Table
 
 type Frame = pl.DataFrame | pl.LazyFrame
@@ -127,3 +127,13 @@ def strictly() -> Iterator[None]:
             raise
         kept = error.without("skip_invalid").advice
         raise type(error)(error.cause, *kept, _FILTER_INVALID) from None
+
+
+def refuse_class_zero(frame: Frame, name: str, actual: pl.Expr, option: str) -> None:
+    """Class 0 of several is judged against `y == 0`, which is true where 0 would mean false."""
+    if without_prefix(name) == "0" and dtype_of(frame, actual) == pl.Boolean:
+        raise BindingError(
+            f"The actual outcome is a Boolean, so {name!r} may be the probability of False, or "
+            "that of a class 0 which True marks. Name it after its outcome, as "
+            f"{option}=pl.col(...).alias('p_true') or .alias('p_false')."
+        )

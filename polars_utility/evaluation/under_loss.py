@@ -26,6 +26,7 @@ from polars_utility.decisions.continuous.below_zero import (
     SAY_IF_POSSIBLE,
     gains_below_zero,
 )
+from polars_utility.decisions.continuous.doubts import doubt_below_zero
 from polars_utility.decisions.continuous.job import Job
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
@@ -138,7 +139,7 @@ def best_in_hindsight(
             job = Job(column, series, extras, loss)
             best = job.optima(job.others, limits.choices)
             if strict and limits.open:
-                job.doubt_below_zero(best)
+                doubt_below_zero(job, best)
             try:
                 return job.finish(pl.Series(best), strict, REASONS)
             except UtilityError as error:

@@ -73,6 +73,12 @@ def guarantee(
     if not usable.any():
         raise InvalidDataError("No row has scores, an actual outcome and all its per-row cells.")
     priced = None if abstain_as is None else Lookup(base.actions).find(as_label(abstain_as))
+    is_class = priced is not None and Lookup(base.outcomes).find(base.actions[priced]) is not None
+    if is_class and any(isinstance(target, Accuracy) for target in targets):
+        raise SpecificationError(
+            f"{abstain_as!r} is an answer and also marks an abstention, so the promised accuracy "
+            "would leave its rows out. Give abstain_as a label that is not in use."
+        )
     abstention = len(base.actions) if priced is None else priced
     sample = Sample(
         rows.scores.T, utilities[:, rows.kept], rows.actual, abstain_below or 0.0, abstention

@@ -17,7 +17,14 @@ from polars_utility.errors import (
     InvalidDataError,
     UtilityError,
 )
-from polars_utility.evaluation.frames import Frame, Keys, as_query, checked_weights, key_names
+from polars_utility.evaluation.frames import (
+    Frame,
+    Keys,
+    as_query,
+    checked_weights,
+    key_names,
+    refuse_class_zero,
+)
 from polars_utility.evaluation.nulls import refuse_lone_outcome
 from polars_utility.labels import Labels, as_label, bind_names
 from polars_utility.probabilities.binding import (
@@ -112,6 +119,9 @@ def read_rows(
         if isinstance(frame, pl.DataFrame)
         else query.select(columns).collect()
     )
+    scored = rows["scores"].struct.fields
+    if labels is None and outcomes is None and len(scored) == 1:
+        refuse_class_zero(rows, scored[0], pl.col("actual"), "probabilities")
     binding = _bound(rows, labels, stated(outcomes))
     agreeing = checking(probabilities, lambda layout: replace(binding, layout=layout))
     query.select(gathered(agreeing)).collect_schema()

@@ -24,7 +24,7 @@ from polars_utility._engine.kernels.rows import number
 from polars_utility._engine.lanes import Array
 from polars_utility.errors import SpecificationError
 from polars_utility.losses.loss import Loss, RuleDefaults
-from polars_utility.losses.snapshot import numbers_in, rebuilt, signature_of
+from polars_utility.losses.snapshot import names_in, numbers_in, rebuilt, signature_of
 
 
 @inheriting(RuleDefaults)
@@ -80,6 +80,7 @@ class _Function(Loss):
     _snapshot: bytes
     _call: str
     _numbers: list[float]
+    _names: set[str]
 
     def __init__(self, f: Callable[..., float], /, **parameters: Parameter) -> None:
         import cloudpickle
@@ -123,7 +124,8 @@ class _Function(Loss):
             snapshot = cloudpickle.dumps(rebuilt(function))
         except (TypeError, ValueError, pickle.PicklingError) as error:
             raise self._refusal(f"{error}.") from None
-        vars(self).update(_snapshot=snapshot, _call=call, _numbers=numbers_in(function))
+        vars(self).update(_snapshot=snapshot, _call=call)
+        vars(self).update(_numbers=numbers_in(function), _names=names_in(function))
         self._callback()
 
     def _callback(self) -> Callback:
@@ -177,6 +179,14 @@ class _Function(Loss):
 def numbers_of(loss: Loss) -> list[float]:
     """The numbers that a user's function holds, or none for a built-in loss."""
     return loss._numbers if isinstance(loss, _Function) else []
+
+
+def may_overflow(loss: Loss) -> bool:
+    """Whether a user's function can pass through infinity on its way to a moderate number."""
+    names = loss._names if isinstance(loss, _Function) else set()
+    return any(name.startswith(("log", "sqrt", "asinh", "arcsinh")) for name in names) and any(
+        name.startswith(("exp", "cosh", "sinh")) for name in names
+    )
 
 
 def _cause(report: str) -> str:

@@ -85,6 +85,13 @@ def _constants(code: types.CodeType) -> list[Any]:
     return [step.argval for step in dis.get_instructions(code) if step.opname in loads]
 
 
+def names_in(function: Any) -> set[str]:
+    """The globals and attributes that a function and its helpers name."""
+    copies: list[Any] = []
+    rebuilt(function, copies.append)
+    return {name for copy in copies for code in _codes(copy.__code__) for name in code.co_names}
+
+
 def numbers_in(function: Any) -> list[float]:
     """0 and the numbers that a function and its helpers name, near which it is likely to change.
 

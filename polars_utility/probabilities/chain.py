@@ -21,7 +21,8 @@ from polars_utility._engine.batch import Batch
 from polars_utility._engine.expressions import Columns, Extras, gathered, planned
 from polars_utility._engine.stages import Feed, Stage
 from polars_utility.errors import Advice, BindingError
-from polars_utility.probabilities.binding import Binding, revealing
+from polars_utility.probabilities.binding import Binding
+from polars_utility.probabilities.formulas import revealing
 from polars_utility.probabilities.layout import Bound, Layout
 
 RAW_LOGITS = Advice("raw_logits", "Give it the logits themselves, with no from_logits before it.")

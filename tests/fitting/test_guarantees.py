@@ -225,3 +225,19 @@ def test_no_promise_rests_on_a_balance_that_the_policy_says_will_not_hold():
             policy(0.02).guarantee(rows, target, actual="y")
     assert policy(0.02).guarantee(rows, pu.Rate("bad", "bad", at_least=0.9), actual="y").promise
     assert policy(0.5).guarantee(rows, precision, actual="y").promise
+
+
+def test_an_accuracy_counts_every_class_that_is_answered():
+    rng = np.random.default_rng(0)
+    p = rng.random(3000)
+    frame = pl.DataFrame({"p_ill": p, "y": np.where(rng.random(3000) < p, "ill", "well")})
+    policy = pu.Policy("p_ill", pu.Utility.identity(["well", "ill"]), abstain_as="ill")
+    with pytest.raises(pu.SpecificationError, match="label that is not in use"):
+        policy.guarantee(frame, pu.Accuracy(at_least=0.9), actual="y")
+    policy = policy.replace(abstain_as="ask").guarantee(
+        frame, pu.Accuracy(at_least=0.9), actual="y"
+    )
+    answered = frame.with_columns(policy.decide().cast(pl.String)).filter(
+        pl.col("decision") != "ask"
+    )
+    assert (answered["decision"] == answered["y"]).mean() >= 0.9

@@ -126,3 +126,19 @@ def test_the_loss_leaves_out_null_and_invalid_scores():
     with pytest.raises(pu.InvalidDataError, match="strict=False"):
         loss_of(dirty)
     assert loss_of(dirty, strict=False).row(0) == pytest.approx(loss_of(clean).row(0))
+
+
+@pytest.mark.parametrize("judge", [pu.calibration_curve, pu.fit_calibration])
+def test_class_zero_against_the_rest_is_not_read_as_false(judge):
+    rng = np.random.default_rng(0)
+    p = rng.random(2000)
+    frame = pl.DataFrame({"p_0": p, "y": np.where(rng.random(2000) < p, 0, 2)})
+    with pytest.raises(pu.BindingError, match="p_true"):
+        judge(frame, probabilities="p_0", actual=pl.col("y") == 0)
+    named = pl.col("p_0").alias("p_true")
+    result = judge(frame, probabilities=named, actual=pl.col("y") == 0)
+    if judge is pu.calibration_curve:
+        assert result["observed"].to_numpy() == pytest.approx(result["stated"].to_numpy(), abs=0.1)
+    else:
+        calibrated = frame.select(named.utility.calibrate(result)).to_series()
+        assert calibrated.to_numpy() == pytest.approx(p, abs=0.1)

@@ -273,3 +273,30 @@ def test_labels_are_not_decided_from_a_row_that_was_made_to_sum_to_one():
     with pytest.raises(pu.BindingError, match="from_labels does not serve"):
         rows.select(pu.decide_labels("top"))
     assert rows.select(pu.decide_labels(pu.from_logits("a"))).rows() == [(["a"],)]
+
+
+@pytest.mark.parametrize(
+    "turned", [lambda p: -p + 1, lambda p: (p - 1).abs(), lambda p: p * -1 + 1, lambda p: 1 - p]
+)
+@pytest.mark.parametrize("labels", [("well", "ill"), (1, 0)])
+def test_a_formula_that_turns_a_column_round_does_not_keep_its_outcome(turned, labels):
+    own, other = labels
+    u, name = pu.Utility.identity(labels), f"p_{own}"
+    frame, formula = pl.DataFrame({name: [0.9, 0.1]}), turned(pl.col(name))
+    with pytest.raises(pu.BindingError, match="pass outcomes="):
+        frame.select(pu.decide(formula, u))
+    for decision in (
+        pu.decide(formula, u, outcomes=other),
+        pu.decide(formula.alias(f"p_{other}"), u),
+        pu.decide(pl.col(name) * 0.99, u),
+    ):
+        assert frame.select(decision).to_series().to_list() == [own, other]
+
+
+def test_a_negated_logit_does_not_keep_its_outcome():
+    frame, u = pl.DataFrame({"logit_well": [2, -2]}), pu.Utility.identity(["well", "ill"])
+    turned = (-pl.col("logit_well")).utility.from_logits()
+    with pytest.raises(pu.BindingError, match="pass outcomes="):
+        frame.select(turned.utility.decide(u))
+    decided = frame.select(turned.utility.decide(u, outcomes="ill"))
+    assert decided.to_series().to_list() == ["well", "ill"]

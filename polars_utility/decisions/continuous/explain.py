@@ -8,6 +8,7 @@ import polars as pl
 from polars_utility._engine.batch import struct_of
 from polars_utility._engine.expressions import Columns, Parameter, Step, rowwise
 from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
+from polars_utility.decisions.continuous.doubts import doubt
 from polars_utility.decisions.continuous.job import Job, forecast_for
 from polars_utility.losses.loss import Loss, as_loss
 
@@ -36,9 +37,7 @@ def explain_prediction(
         def run(series: Sequence[pl.Series]) -> pl.Series:
             job = Job(column, series, extras, loss)
             best = job.optima(job.others, limits.choices)
-            if limits.open:
-                job.doubt_below_zero(best)
-            job.doubt_poles(best, limits)
+            doubt(job, best, limits)
             # The later steps leave out the rows that have failed, and so keep their faults.
             usable = np.flatnonzero(job.batch.faults == 0)
             worth = job.utilities(job.source(best), usable) if len(usable) else best

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,14 +29,12 @@ from polars_utility.decisions.continuous.below_zero import (
     KEEP_FROM_POLE,
     POLE,
     SAY_IF_POSSIBLE,
-    gains_below_zero,
-    is_pole,
 )
 from polars_utility.decisions.continuous.numerical import FUNCTION_RAISED, PENDING
 from polars_utility.errors import Advice, InvalidDataError, NoSolutionError, UtilityError
 from polars_utility.forecast import counts, integration
 from polars_utility.forecast.column import Forecast
-from polars_utility.forecast.continuous import Normal, point
+from polars_utility.forecast.continuous import Normal
 from polars_utility.forecast.empirical import Samples
 from polars_utility.forecast.family import MEMO, REACHED
 from polars_utility.forecast.mixing import Either
@@ -52,13 +50,12 @@ Extras = Sequence[tuple[str, pl.Expr]]
 ALL_ROWS, NO_SLOPES = np.empty(0, np.int64), np.empty(0)
 # How many rows are turned into pieces at a time.
 _BLOCK = 256
-# It stays below 0 when a forecast's scale divides it.
-_JUST_BELOW_ZERO = -1e-100
-# A normal forecast of an amount leaves some chance below 0, without meaning to.
-_NO_CHANCE = 1e-6
 _SET_BOUNDS = Advice("set_bounds", "To limit the predictions, set bounds=.")
 _SKIP = Advice("skip_invalid", "Pass strict=False to get null for such rows.")
+OVERFLOWS = 248
 _NO_SOLUTION = {
+    OVERFLOWS: "the function overflows beside the best prediction, which may hide a better one. "
+    "Write it so that it cannot, as np.logaddexp(0, x) does for log(1 + exp(x))",
     faults.DIVERGES: "the expected loss is infinite whatever the prediction, since the forecast's "
     "tail is too heavy for this loss. Use a loss that grows more slowly",
     faults.UNBOUNDED: "the best prediction runs off to infinity, or all predictions are equally "
@@ -186,7 +183,7 @@ class Job:
             self._exactly(
                 kernels.exact_optima, left, results, rule, self.parameters, *allowed, slopes
             )
-        if isinstance(rule, Outside | Minkowski) and self._any_pending() and self._has_atoms():
+        if isinstance(rule, Outside | Minkowski) and self._any_pending() and self.has_atoms():
             size = 5 * (self._longest + 256 + self._counted * counts.MOST_LISTED)
             shared = results, isinstance(rule, Outside), self.parameters, *allowed
             self._numerically(numerical.atom_optima, 2_000, lambda: (*shared, np.empty(size)))
@@ -198,64 +195,6 @@ class Job:
                 lambda: (*self._integrating(results), *allowed, slopes, np.empty(size)),
             )
         return results
-
-    def doubt_below_zero(self, best: Array) -> None:
-        """For optima without bounds: fault the negative ones that the function cannot mean."""
-        if not isinstance(self.loss.prototype, Unknown):
-            return
-        rows = np.flatnonzero((best < 0) & (self.batch.faults == 0))
-        if not len(rows):
-            return
-        job = self._anew(rows)
-        amounts = job._chance_below_zero() < _NO_CHANCE
-        gaining = rows[gains_below_zero(best[rows], amounts, job._worth)]
-        # Where an outcome can be negative, so can the optimum, unless a pole has drawn it there.
-        signed = rows[~amounts]
-        drawn = signed[self._anew(signed)._has_pole(best[signed], 1)] if len(signed) else signed
-        self.batch.faults[gaining], self.batch.faults[drawn] = BELOW_ZERO, POLE
-        self.batch.fault_count += len(gaining) + len(drawn)
-
-    def doubt_poles(self, best: Array, limits: Restrictions) -> None:
-        """Fault the optima at a pole of the function for a negative draw, whatever the bounds."""
-        if not (isinstance(self.loss.prototype, Unknown) and self._has_atoms()):
-            return
-        rows = np.flatnonzero(self.batch.faults == 0)
-        rows = rows[self._anew(rows)._chance_below_zero() > 0] if len(rows) else rows
-        if len(rows):
-            job = self._anew(rows)
-            if limits.open and limits.gapped:
-                rows = rows[job._has_pole(best[rows], -1)]
-            else:
-                rows = rows[is_pole(best[rows], np.abs(best[rows]), job._worth)]
-            self.batch.faults[rows] = POLE
-            self.batch.fault_count += len(rows)
-
-    def _chance_below_zero(self) -> Array:
-        breaks = self.source(np.full(self.batch.height, _JUST_BELOW_ZERO))
-        return np.asarray(self.masses(breaks)[0])
-
-    def _anew(self, rows: Array) -> Job:
-        """A job for some rows, with faults of its own, which say nothing of the optima."""
-        series = [s if len(s) == 1 else s.gather(rows) for s in self.series]
-        return Job(self.forecast, series, self.extras, self.loss)
-
-    def _worth(self, predictions: Array) -> Array:
-        job = Job(self.forecast, self.series, self.extras, self.loss)
-        values = job.utilities(job.source(predictions))
-        return np.where((job.batch.faults == 0) & np.isfinite(values), values, np.nan)
-
-    def _has_pole(self, best: Array, sign: int) -> Array:
-        """Whether a known outcome of this sign has its optimum at a pole on the other side of 0.
-
-        An integral or a step can hide such a pole, and still be drawn to it.
-        """
-        outcomes = sign * np.clip(np.abs(best), 1, 1e6)
-        known = pl.DataFrame({"outcome": outcomes}).select(pl.struct(point("outcome"))).to_series()
-        series = [known, *self.series[1 : 1 + len(self.parameters)]]
-        job = Job(Forecast(cast(pl.Struct, known.dtype)), series, self.loss.extras, self.loss)
-        optima = job.optima(job.others, np.empty(0))
-        across = (job.batch.faults == 0) & (optima * outcomes < 0)
-        return is_pole(np.where(across, optima, np.nan), np.abs(outcomes), job._worth)
 
     def _quick_optima(
         self, picks: Array, results: Array, limits: Array, choices: Array, slopes: Array
@@ -301,7 +240,7 @@ class Job:
         arguments = members, shortcuts.selection_network(len(members), rank), rank
         return self._quickly(shortcuts.ranked_samples, 2 * len(members), picks, results, *arguments)
 
-    def _has_atoms(self) -> bool:
+    def has_atoms(self) -> bool:
         return any(not hasattr(family.prototype, "point") for family in self.forecast.families)
 
     def utilities(self, predictions: Array, picks: Array = ALL_ROWS) -> Array:

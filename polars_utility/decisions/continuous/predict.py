@@ -20,6 +20,7 @@ from polars_utility._engine.expressions import (
 )
 from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
 from polars_utility.decisions.continuous.budget import within_budget
+from polars_utility.decisions.continuous.doubts import doubt
 from polars_utility.decisions.continuous.job import Job, forecast_for
 from polars_utility.errors import Advice, SpecificationError
 from polars_utility.forecast.column import Forecast
@@ -115,9 +116,7 @@ def predict(
                 steps = np.where(np.floor(steps) == steps, steps, np.nan)
                 allowed = np.vstack([allowed[:2], job.source(steps)])
             best = job.optima(allowed, listed)
-            if limits.open:
-                job.doubt_below_zero(best)
-            job.doubt_poles(best, limits)
+            doubt(job, best, limits)
             return job.finish(pl.Series(best), strict, reasons)
 
         return Step(run, pl.Float64())

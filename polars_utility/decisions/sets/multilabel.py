@@ -18,7 +18,6 @@ from polars_utility.decisions.sets.table_inputs import complaint_with_cells, gua
 from polars_utility.errors import Advice, BindingError, InvalidDataError, SpecificationError
 from polars_utility.labels import Labels, Lookup, from_names, listed
 from polars_utility.probabilities.binding import (
-    FIRST_SLOT,
     Binding,
     Outcomes,
     bind,
@@ -27,6 +26,7 @@ from polars_utility.probabilities.binding import (
 )
 from polars_utility.probabilities.chain import checking
 from polars_utility.probabilities.complaints import refusal
+from polars_utility.probabilities.formulas import FIRST_SLOT
 from polars_utility.probabilities.layout import Layout
 from polars_utility.probabilities.pairs import is_labelled
 from polars_utility.tables.table import TableLike

@@ -15,11 +15,12 @@ from polars_utility.evaluation.frames import (
     as_query,
     checked_weights,
     dtype_of,
+    refuse_class_zero,
     require_distinct,
     strictly,
 )
 from polars_utility.evaluation.nulls import refuse_lone_outcome, refuse_lost_outcome
-from polars_utility.labels import Label, Labels, as_label, text, without_prefix
+from polars_utility.labels import Label, Labels, as_label, text
 from polars_utility.probabilities.binding import bind, lone_outcome, stated
 from polars_utility.probabilities.chain import checking, trusted
 from polars_utility.tables.table import Table
@@ -45,16 +46,6 @@ def model_columns(frame: Frame, probability: Models) -> tuple[dict[str, pl.Expr]
     if len(names) != len(columns):
         raise BindingError(f"Each model must be one column. List their names, as in {names}.")
     return dict(zip(names, columns, strict=True)), several
-
-
-def refuse_class_zero(frame: Frame, name: str, actual: pl.Expr, option: str) -> None:
-    """Class 0 of several is judged against `y == 0`, which is true where 0 would mean false."""
-    if without_prefix(name) == "0" and dtype_of(frame, actual) == pl.Boolean:
-        raise BindingError(
-            f"The actual outcome is a Boolean, so {name!r} may be the probability of False, or "
-            "that of a class 0 which True marks. Name it after its outcome, as "
-            f"{option}=pl.col(...).alias('p_true') or .alias('p_false')."
-        )
 
 
 def spoken_for(

@@ -17,7 +17,6 @@ from polars_utility.evaluation.curves.columns import (
     gather_rows,
     of_model,
     outcomes_in,
-    refuse_class_zero,
 )
 from polars_utility.evaluation.curves.levels import STEPS, LevelSweep, levels_of
 from polars_utility.evaluation.curves.sweep import Sweep
@@ -27,6 +26,7 @@ from polars_utility.evaluation.frames import (
     coded,
     dtype_of,
     key_names,
+    refuse_class_zero,
     refuse_per_action,
 )
 from polars_utility.evaluation.inputs import CODE, abstention_code

@@ -325,3 +325,25 @@ def test_an_overflow_or_nan_is_not_taken_for_a_ban():
     for mean, order in (1000, 1000), (1e5, 0), (0, -1):
         with pytest.raises(pu.NoSolutionError, match="overflows"):
             pl.select(pu.expected_at(f.normal(mean=mean, sd=200), loss, order))
+
+
+@pytest.mark.parametrize("options", [{}, {"step": 25}, {"choices": range(4000, 6000, 25)}])
+def test_an_overflow_does_not_pass_for_a_ban(options):
+    def plain(demand, order):
+        return 5 * math.log(1 + math.exp(demand - order)) + math.log(1 + math.exp(order - demand))
+
+    def steady(demand, order):
+        return 5 * np.logaddexp(0, demand - order) + np.logaddexp(0, order - demand)
+
+    def ordered(function, draws):
+        forecast = pu.forecast.samples(pl.lit(list(draws)))
+        return pl.select(pu.predict(forecast, pu.LossFunction(function), **options)).item()
+
+    def best(draws):
+        orders = np.arange(4000, 6000, 25 if options else 0.1)
+        return pytest.approx(orders[steady(draws, orders[:, None]).sum(axis=1).argmin()], abs=0.1)
+
+    wide, narrow = np.random.default_rng(0).normal(5000, [[300], [50]], (2, 200))
+    with pytest.raises(pu.NoSolutionError, match=r"overflows.*logaddexp"):
+        ordered(plain, wide)
+    assert (ordered(steady, wide), ordered(plain, narrow)) == (best(wide), best(narrow))
