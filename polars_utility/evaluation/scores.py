@@ -4,12 +4,14 @@ import numpy as np
 import polars as pl
 
 from polars_utility._engine.batch import nulled, output
+from polars_utility._engine.decimals import as_decimals
 from polars_utility._engine.expressions import Parameter, as_expression
 from polars_utility._engine.jit import kernel
 from polars_utility._engine.kernels.rows import look_up
 from polars_utility._engine.kernels.ties import exceeds
 from polars_utility._engine.lanes import Array
 from polars_utility.decisions.continuous.allowed import Bounds
+from polars_utility.decisions.continuous.job import can_jump
 from polars_utility.evaluation.aggregation import Held
 from polars_utility.evaluation.inputs import (
     CODE,
@@ -196,11 +198,10 @@ class PredictionScores:
     ) -> None:  # fmt: skip
         self.loss, self.bounds = loss, bounds
         ideal = best_in_hindsight(loss, actual, bounds, strict=False)
-        columns = [
-            ("The utility", under_loss(prediction, loss, actual)),
-            ("The actual value", as_expression(actual, "actual")),
-            *loss.extras,
-        ]
+        given = [("The actual value", as_expression(actual, "actual")), *loss.extras]
+        if can_jump(loss):
+            given = [(what, column.pipe_with_dtype(as_decimals)) for what, column in given]
+        columns = [("The utility", under_loss(prediction, loss, actual)), *given]
         optima = [] if ideal is None else [("The best prediction", ideal.fill_null(np.nan))]
         if bounds is not None:
             outside = outside_bounds(prediction, bounds).cast(pl.Float64)

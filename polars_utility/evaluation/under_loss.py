@@ -26,8 +26,8 @@ from polars_utility.decisions.continuous.below_zero import (
     SAY_IF_POSSIBLE,
     gains_below_zero,
 )
-from polars_utility.decisions.continuous.doubts import doubt_below_zero
-from polars_utility.decisions.continuous.job import Job
+from polars_utility.decisions.continuous.doubts import doubt_below_zero, doubt_poles
+from polars_utility.decisions.continuous.job import Job, can_jump
 from polars_utility.decisions.continuous.predict import predict
 from polars_utility.decisions.continuous.realized import realized_values
 from polars_utility.errors import BindingError, InvalidDataError, SpecificationError, UtilityError
@@ -36,12 +36,14 @@ from polars_utility.evaluation.payouts import NAN_AS_NULL
 from polars_utility.evaluation.sums import ratio, tally
 from polars_utility.forecast import point, samples
 from polars_utility.forecast.column import Forecast
+from polars_utility.forecast.rounding import as_written
 from polars_utility.losses.functions import LossFunction, UtilityFunction
 from polars_utility.losses.loss import Loss
 
 
 def utilities(loss: Loss, columns: Sequence[pl.Series], strict: bool = True) -> pl.Series:
     """The columns are the prediction, the actual value, then the loss's parameters."""
+    columns = list(map(as_written, columns)) if can_jump(loss) else columns
     batch = Batch(columns)
     results = realized_values(loss, batch, table_of(batch.columns(columns)))
 
@@ -133,13 +135,14 @@ def best_in_hindsight(
     extras = loss.extras + limits.extras
 
     def plan(dtype: pl.Struct) -> Step:
-        column = Forecast(dtype)
+        column = Forecast(dtype, as_written=can_jump(loss))
 
         def run(series: Sequence[pl.Series]) -> pl.Series:
             job = Job(column, series, extras, loss)
             best = job.optima(job.others, limits.choices)
             if strict and limits.open:
                 doubt_below_zero(job, best)
+            doubt_poles(job, best, limits)
             try:
                 return job.finish(pl.Series(best), strict, REASONS)
             except UtilityError as error:

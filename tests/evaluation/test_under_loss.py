@@ -206,3 +206,28 @@ def test_the_baseline_is_the_highest_of_many_peaks(seed):
     ]:
         scores = pl.DataFrame({"y": y, "m": m}).select(pu.evaluate("y", loss, actual="y")).item()
         assert scores["baseline_utility"] == pytest.approx(utilities.mean(axis=1).max(), rel=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"step": 0.1}])
+def test_a_float32_that_an_order_meets_is_not_judged_as_short(options):
+    fee = pu.LossFunction(lambda demand, order: order + (100.0 if demand > order else 0.0))
+    wide = pl.DataFrame({"draws": [[0.1, 0.3], [0.2, 0.7]], "y": [0.3, 0.7]})
+    for days in wide, wide.cast({"draws": pl.List(pl.Float32), "y": pl.Float32}):
+        demand, given = pu.forecast.samples("draws"), {"actual": "y", "bounds": (0, None)}
+        check = pu.reliability(days, fee, probabilities=demand, **given, **options)
+        assert check.row(0)[1:3] == pytest.approx((-0.5, -0.5))
+        orders = pu.predict(demand, fee, bounds=(0, None), **options)
+        scores = days.select(pu.evaluate(orders, fee, **given)).item()
+        figures = [scores[f"{name}_utility"] for name in ("mean", "perfect", "baseline")]
+        assert figures == pytest.approx([-0.5, -0.5, -0.7])
+
+
+@pytest.mark.parametrize("bounds", [None, (0, None), (None, None)])
+def test_a_pole_is_not_the_perfect_prediction(bounds):
+    loss = pu.LossFunction(lambda actual, q: abs(actual - q) / (actual + q))
+    days = pl.DataFrame({"y": [-3, 5, 8], "q": [6, 6, 7]})
+    scores = days.select(pu.evaluate("q", loss, actual="y", bounds=bounds)).item()
+    assert scores["mean_utility"] == pytest.approx(-(3 + 1 / 11 + 1 / 15) / 3)
+    assert scores["perfect_utility"] is scores["normalized_cost"] is None
+    with pytest.raises(pu.InvalidDataError, match="pole"):
+        days.select(pu.regret("q", loss, actual="y", bounds=bounds))

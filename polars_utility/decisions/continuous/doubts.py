@@ -30,7 +30,7 @@ def doubt(job: Job, best: Array, limits: Restrictions) -> None:
     """Fault the optima that only a flaw in a user's function has led to."""
     if limits.open:
         doubt_below_zero(job, best)
-    _doubt_poles(job, best, limits)
+    doubt_poles(job, best, limits)
     if may_overflow(job.loss):
         _doubt_overflow(job, best, limits)
 
@@ -68,12 +68,15 @@ def doubt_below_zero(job: Job, best: Array) -> None:
     job.batch.fault_count += len(gaining) + len(drawn)
 
 
-def _doubt_poles(job: Job, best: Array, limits: Restrictions) -> None:
-    """Fault the optima at a pole of the function for a negative draw, whatever the bounds."""
-    if not (isinstance(job.loss.prototype, Unknown) and job.has_atoms()):
+def doubt_poles(job: Job, best: Array, limits: Restrictions) -> None:
+    """Fault the optima at a pole that a negative draw, or an allowed negative value, reaches."""
+    has_draws = job.has_atoms() or job.forecast.name == "point"
+    if not (isinstance(job.loss.prototype, Unknown) and has_draws):
         return
     rows = np.flatnonzero(job.batch.faults == 0)
-    rows = rows[_chance_below_zero(_anew(job, rows)) > 0] if len(rows) else rows
+    if len(rows):
+        is_allowed = (best[rows] < 0) & (not limits.open)
+        rows = rows[(_chance_below_zero(_anew(job, rows)) > 0) | is_allowed]
     if len(rows):
         some = _anew(job, rows)
         if limits.open and limits.gapped:
@@ -90,7 +93,7 @@ def _chance_below_zero(job: Job) -> Array:
 
 
 def _anew(job: Job, rows: Array) -> Job:
-    """A some for some rows, with faults of its own, which say nothing of the optima."""
+    """A job for some rows, with faults of its own, which say nothing of the optima."""
     series = [s if len(s) == 1 else s.gather(rows) for s in job.series]
     return Job(job.forecast, series, job.extras, job.loss)
 

@@ -9,7 +9,8 @@ from polars_utility._engine.batch import struct_of
 from polars_utility._engine.expressions import Columns, Parameter, Step, rowwise
 from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
 from polars_utility.decisions.continuous.doubts import doubt
-from polars_utility.decisions.continuous.job import Job, forecast_for
+from polars_utility.decisions.continuous.job import Job, can_jump
+from polars_utility.forecast.column import Forecast
 from polars_utility.losses.loss import Loss, as_loss
 
 _FIELDS = "prediction", "expected_utility", "information_value"
@@ -32,7 +33,7 @@ def explain_prediction(
     extras = loss.extras + limits.extras
 
     def plan(dtype: pl.Struct) -> Step:
-        column = forecast_for(dtype, loss, limits)
+        column = Forecast(dtype, as_written=can_jump(loss))
 
         def run(series: Sequence[pl.Series]) -> pl.Series:
             job = Job(column, series, extras, loss)

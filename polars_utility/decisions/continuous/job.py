@@ -21,7 +21,6 @@ from polars_utility._engine.kernels import bell
 from polars_utility._engine.lanes import WIDTH, Array
 from polars_utility._engine.threads import share
 from polars_utility.decisions.continuous import candidates, kernels, numerical, shortcuts
-from polars_utility.decisions.continuous.allowed import Restrictions
 from polars_utility.decisions.continuous.below_zero import (
     BELOW_ZERO,
     HAS_POLE,
@@ -70,10 +69,9 @@ _NO_SOLUTION = {
 }
 
 
-def forecast_for(dtype: pl.Struct, loss: Loss, limits: Restrictions) -> Forecast:
-    """Where the loss can jump, a Float32 0.3 must not exceed three steps of 0.1."""
-    can_jump = isinstance(loss.prototype, Unknown | Outside)
-    return Forecast(dtype, as_written=can_jump and limits.gapped)
+def can_jump(loss: Loss) -> bool:
+    """If so, a Float32 means the decimal that it shows, or its 0.3 would exceed an order of 0.3."""
+    return isinstance(loss.prototype, Unknown | Outside)
 
 
 class Job:

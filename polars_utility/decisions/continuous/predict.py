@@ -21,7 +21,7 @@ from polars_utility._engine.expressions import (
 from polars_utility.decisions.continuous.allowed import REASONS, Bounds, Restrictions
 from polars_utility.decisions.continuous.budget import within_budget
 from polars_utility.decisions.continuous.doubts import doubt
-from polars_utility.decisions.continuous.job import Job, forecast_for
+from polars_utility.decisions.continuous.job import Job, can_jump
 from polars_utility.errors import Advice, SpecificationError
 from polars_utility.forecast.column import Forecast
 from polars_utility.labels import as_labels, text
@@ -94,7 +94,7 @@ def predict(
         reasons[faults.NOTHING_ALLOWED] += " (and, for counts, whole)"
 
     def plan(dtype: pl.Struct) -> Step:
-        column = forecast_for(dtype, rule, limits)
+        column = Forecast(dtype, as_written=can_jump(rule))
         if loss is None and not column.has_mode:
             raise SpecificationError(
                 f"A forecast from {column.name} has no mode, so a prediction needs a loss.",
@@ -154,7 +154,7 @@ def expected_at(
     reasons = {faults.NOT_A_NUMBER: "the prediction is not a finite number"}
 
     def plan(dtype: pl.Struct) -> Step:
-        column = Forecast(dtype)
+        column = Forecast(dtype, as_written=can_jump(rule))
 
         def run(series: Sequence[pl.Series]) -> pl.Series:
             job = Job(column, series, extras, rule)
