@@ -26,7 +26,7 @@ def from_delimited(text: str) -> Sheet:
     if sheet is None:
         rows = delimited.rows_of(text, separator)
         sheet = from_grid(rows, rows, _text_column)
-    return replace(sheet, dot_is_usual=separator != ";")
+    return replace(sheet, dot_is_usual=separator not in ";\t")
 
 
 def _text_column(cells: Sequence[str]) -> pl.Series:

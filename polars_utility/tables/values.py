@@ -3,6 +3,7 @@
 A column is numeric, or text, or a Struct of `text` and `number` where a file types each cell.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from polars_utility.tables.formulas.formula import Formula
 from polars_utility.text import numbers
 
 _PLACEHOLDERS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", ".", "?", "tbd"}
+_BRACKETED = re.compile(r"\(.*\)", re.DOTALL)
 _UNQUOTED_NUMBER = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.,])([0-9]+\.[0-9]{3})(?![\w.,])""")
 
 
@@ -123,8 +125,21 @@ def as_cells(
         source = "" if texts is None else (texts[position] or "").strip()
         if source not in known:
             known[source] = _formula(source, cell_name(outcomes[k], actions[a]), dot)
+            if texts is not None and _BRACKETED.fullmatch(source):
+                _refuse_accounting(source, texts, cell_name(outcomes[k], actions[a]))
         per_row[k, a] = known[source]
     return Cells(outcomes, actions, table.reshape(len(outcomes), len(actions)), per_row)
+
+
+def _refuse_accounting(source: str, texts: pl.Series, where: str) -> None:
+    """Where (4) is minus four, brackets around a whole formula may be a minus too."""
+    depths = itertools.accumulate((c == "(") - (c == ")") for c in source[:-1])
+    negatives = texts.filter(texts.str.contains(r"\(") & are_numbers(texts))
+    if all(depths) and len(negatives):
+        raise FileError(
+            f"{where} is {source!r}, and in {negatives[0]!r} brackets are a minus. Write "
+            f"-{source} if they are one here too, and else leave them out."
+        )
 
 
 def _formula(source: str, where: str, dot: bool) -> Formula:

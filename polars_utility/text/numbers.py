@@ -30,9 +30,10 @@ def tidy(texts: pl.Expr) -> pl.Expr:
 
 def _reads_with(tidied: pl.Expr, mark: Mark) -> pl.Expr:
     group = "," if mark == "." else "."
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
-    digits = f"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)"
-    return tidied.str.contains(f"(?i)^[+-]?({digits}(e[+-]?[0-9]+)?%?|inf|infinity|nan)$")
+    grouped = f"[1-9][0-9]{{0,2}}([{group}][0-9]{{2,3}})*[{group}][0-9]{{3}}([{mark}][0-9]*)?"
+    # No thousands are marked before an exponent, so 4,374e-05 has a decimal comma.
+    plain = f"([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)(e[+-]?[0-9]+)?"
+    return tidied.str.contains(f"(?i)^[+-]?(({grouped}|{plain})%?|inf|infinity|nan)$")
 
 
 def parse(tidied: pl.Expr, mark: Mark | None) -> pl.Expr:

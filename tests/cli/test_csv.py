@@ -264,3 +264,10 @@ def test_a_long_integer_that_a_formula_reads_keeps_its_digits(options):
 def test_large_floats_that_a_formula_reads_are_written_as_floats():
     content = f"p_bad,amount\n0.5,{10**20}\n0.5,{1e23:.18e}\n0.5,33.33333333333333333333\n"
     assert decide("", content, "per_row.csv")["amount"].to_list() == [1e20, 1e23, 100 / 3]
+
+
+@pytest.mark.parametrize("options", ["", "--decimal ,"])
+def test_a_small_score_with_a_decimal_comma_and_an_exponent(options):
+    rows = decide(options, "id;p_bad\na;0,25\nb;4,374e-03\nc;1,000E-01\n")
+    assert rows["p_bad"].to_list() == [0.25, 0.004374, 0.1]
+    assert rows["decision"].to_list() == ["flag", "pass", "pass"]

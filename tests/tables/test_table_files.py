@@ -489,3 +489,23 @@ def test_a_decimal_label_in_toml_needs_quotes(tmp_path):
         pu.Cost.read(path)
     path.write_text(text.replace("[", '["').replace("]", '"]'))
     assert list(map(float, pu.Cost.read(path).outcomes)) == [0.5, 0.7]
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_comma_before_an_exponent_is_a_decimal_mark(read, separator):
+    table = "outcome;pass;flag\nok;0;1,000E+00\nbad;9,000E+00;0\n"
+    assert read(table.replace(";", separator)) == COSTS
+
+
+def test_a_point_between_tabs_may_mark_thousands(read):
+    with pytest.raises(pu.UtilityError, match="ambiguous"):
+        read("outcome\tpass\tflag\nok\t0\t1\nbad\t9.000\t0\n")
+
+
+def test_brackets_around_a_formula_may_be_a_minus(read):
+    table = "outcome,pass,flag\nok,0,(4)\nbad,{},0\n"
+    with pytest.raises(pu.UtilityError, match=r"Write -\(2 \* amount\)"):
+        read(table.format("(2 * amount)"))
+    for cell, value in ("-(2 * amount)", -10), ("2 * amount", 10), ("(amount) * (2)", 10):
+        wanted = pu.Cost({"ok": {"pass": 0, "flag": -4}, "bad": {"pass": value, "flag": 0}})
+        assert read(table.format(cell)).at(amount=5) == wanted
