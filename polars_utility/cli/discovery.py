@@ -48,7 +48,14 @@ def find_columns(
             "Name the probabilities with --columns, and if need be say what each stands for with "
             "--outcomes."
         )
-    if readings[0][0] in plain:
+    name, *others = readings[0]
+    # DuckDB and R count from 1, so there p_1 beside p_2 is the probability of 0.
+    if not others and name.endswith("1") and 1 in outcomes and name[:-1] + "2" in plain:
+        raise BindingError(
+            f"Beside {name[:-1] + '2'!r}, the 1 in {name!r} may be a position and not an outcome. "
+            "Name the probabilities with --columns, and say what each stands for with --outcomes."
+        )
+    if name in plain:
         _require_plausible(source, readings[0], logits)
     return readings[0]
 

@@ -254,3 +254,55 @@ def test_a_map_or_list_about_something_else_is_not_taken_for_scores(other):
 def test_a_map_of_the_outcomes_is_one_reading():
     duckdb.sql("SELECT 0.5::DOUBLE p_bad, MAP {'ok': 0.99::DOUBLE} m").write_parquet("in.parquet")
     assert "['p_bad'] or ['m']" in refusal("decide in.parquet --cost costs.csv -o out.parquet")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "kind"),
+    [
+        ("2026-03-01", "2026-03-01 00:00:00", "datetime"),
+        ("2026-03-01T08:00:10.500", "2026-03-01 08:00:10.5", "datetime"),
+        ("2026-03-01T00:00:00.000Z", "2026-03-01 00:00:00+00:00", "utc"),
+        ("True", "true", "bool"),
+    ],
+)
+def test_a_key_in_two_spellings_does_not_get_two_capacities(one, other, kind):
+    write("in.csv", f"day,p_bad\n{one},0.5\n{other},0.9\n")
+    limit = "--capacity flag=1 --over day"
+    assert f"--types day={kind} if" in refusal(f"{DECIDE} {limit}")
+    assert decisions(f"{limit} --types day=text") == ["flag", "flag"]
+    rows = decide(f"{limit} --types day={kind}")
+    assert rows["decision"].to_list() == ["pass", "flag"]
+    assert rows["day"].n_unique() == 1
+
+
+def test_a_day_in_two_spellings_in_the_names_of_folders():
+    for day, p in ("2026-03-01", 0.5), ("2026-03-01%2000%3A00%3A00.000000000", 0.9):
+        Path(f"days/day={day}").mkdir(parents=True)
+        pl.DataFrame({"p_bad": [p]}).write_parquet(f"days/day={day}/0.parquet")
+    limit = "--capacity flag=1 --over day"
+    assert "day=datetime" in refusal(f"decide days --cost costs.csv -o out.csv {limit}")
+    rows = decide(f"{limit} --types day=datetime", source="days")
+    assert rows.sort("p_bad")["decision"].to_list() == ["pass", "flag"]
+
+
+def test_two_columns_of_times_are_compared_as_times():
+    write("late.csv", "outcome,pass,flag\nok,2 * (paid > due),1\nbad,2 * (paid > due),1\n")
+    rows = (
+        "p_bad,paid,due\n0.5,2026-03-01 00:00:00,2026-03-01\n"
+        "0.5,2026-03-01T01:00:00,2026-03-01 05:00:00\n0.5,2026-03-01 00:00:01,2026-03-01\n"
+    )
+    assert decisions("", rows, "late.csv") == ["pass", "pass", "flag"]
+    write("in.csv", "p_bad,paid,due\n0.5,10/1/2026,9/1/2026\n")
+    assert "2026-01-31" in refusal("decide in.csv --cost late.csv -o out.csv")
+
+
+def test_columns_numbered_from_one_are_not_taken_for_the_outcome_one():
+    write("in.csv", "p_1,p_2\n0.99,0.01\n0.2,0.8\n")
+    assert "--outcomes" in refusal("decide in.csv --cost flags.csv -o out.csv")
+    assert decisions("--columns p_2 --outcomes 1", table="flags.csv") == [0, 1]
+
+
+def test_a_column_of_percentages_is_no_number_of_rows():
+    write("in.csv", "p_bad,slots\n0.5,100%\n0.9,100%\n")
+    assert "counts rows" in refusal(f"{DECIDE} --capacity flag=slots")
+    assert decisions("--capacity flag=slots", "p_bad,slots\n0.5,2\n0.9,2\n") == ["flag", "flag"]

@@ -140,6 +140,8 @@ def _allocation(policy: Policy, source: Source, given: Given) -> tuple[pl.Expr, 
         number = options.amount(value, flag, source.schema)
         if isinstance(number, str):
             read.extend(source.resolve([number], flag))
+            if flag == "--capacity":
+                _refuse_shares(source, read[-1])
             return column(read[-1])
         if not value.endswith("%"):
             return number
@@ -158,3 +160,14 @@ def _allocation(policy: Policy, source: Source, given: Given) -> tuple[pl.Expr, 
     )
     groups = list(map(column, source.resolve(given["over"], "--over")))
     return (result.over(groups) if groups else result), read
+
+
+def _refuse_shares(source: Source, name: str) -> None:
+    """As a number, 100% would be a capacity of one row."""
+    if source.schema[name] != pl.String:
+        return
+    if source.parts[0].first_rows([name])[name].str.contains("%", literal=True).any():
+        raise SpecificationError(
+            f"The column {name!r} holds percentages, but a capacity in a column counts rows. "
+            "Write the number of rows there."
+        )

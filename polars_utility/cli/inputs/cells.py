@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_utility._engine.expressions import Step, per_batch
+from polars_utility.cli.inputs import spellings
 from polars_utility.cli.inputs.source import Part, Source, joined
 from polars_utility.errors import Advice, BindingError, FileError, InvalidDataError
 from polars_utility.labels import Labels, Lookup, listed, text
@@ -22,6 +23,8 @@ TEXT_OF = "\0text of "
 _BOOLEANS = {"true": "1", "false": "0"}
 _FLAGS = _BOOLEANS | {"t": "1", "yes": "1", "f": "0", "no": "0"}
 _LONG_ID = r"^\s*-?[0-9]{16,}\s*$"
+# A date as a spreadsheet writes it, with the year last.
+_YEAR_LAST = r"^\s*[0-9]{1,2}([/.-][0-9]{1,2}[/.-][0-9]{4}|/[0-9]{1,2}/[0-9]{2})\b"
 # A whole number, or a pattern of LIKE for one.
 _CODE = re.compile(r"-?[%_]*[0-9][0-9%_]*")
 
@@ -39,8 +42,8 @@ class Tested:
 
 
 # How a column is read: as a "number", an "id" that keeps all its digits, a "flag" or "text"; as the
-# "int" or "bool" key of a group, or any "group" key; as a key of these groups, which have names; as
-# these labels; or, with None, as its values show.
+# "int" or "bool" key of a group, any "group" key, or a "key" of a stated type; as a "time"; as a
+# key of these groups, which have names; as these labels; or, with None, as its values show.
 type Kind = str | KeyColumn | Tested | Labels | None
 NUMERIC = ("number", "flag")
 
@@ -78,15 +81,26 @@ class Cells:
 
     def __init__(self, source: Source, kinds: Mapping[str, Kind], strict: bool = True) -> None:
         self.kinds: dict[str, Kind] = {}
-        guessed = set()
+        guessed, groups = set(), []
         for name, wanted in kinds.items():
             kind: Kind = wanted.kind if isinstance(wanted, Tested) else wanted
-            if kind == "group" and source.format == "csv" and name in source.reading.types:
-                kind = "number" if source.reading.types[name] == "float" else "text"
-            if source.schema[name] == pl.String and (source.format == "csv" or kind in NUMERIC):
+            if kind == "group" and (stated := source.reading.types.get(name)):
+                as_float = "number" if source.format == "csv" else "text"
+                kind = {"float": as_float, "text": "text"}.get(stated, "key")
+            if source.schema[name] != pl.String:
+                continue
+            if kind == "group":
+                groups.append(name)
+            if source.format == "csv" or kind in (*NUMERIC, "key"):
                 self.kinds[name] = _kind_shown(source, name) if kind is None else kind
                 if kind is None and name not in source.reading.types:
                     guessed.add(name)
+        if "time" in self.kinds.values() and any(
+            kind == "text" and isinstance(kinds[name], Tested) and _shows_times(source, name)
+            for name, kind in self.kinds.items()
+        ):
+            # A column that is used as text keeps its spelling, so those that meet it must too.
+            self.kinds = {n: "text" if kind == "time" else kind for n, kind in self.kinds.items()}
         numeric = [name for name, kind in self.kinds.items() if kind in NUMERIC]
         signs: dict[str, set[str]] = {name: set() for name in numeric}
         queries = []
@@ -103,6 +117,10 @@ class Cells:
                     values = _labels(name, kind)
                 elif kind == "id":
                     values = _ids(name)
+                elif kind == "key":
+                    values = spellings.of_keys(_labels(name, ()))
+                elif kind == "time":
+                    values = spellings.of_times(_labels(name, ()))
                 elif kind in ("int", "bool"):
                     values = _typed_keys(name, kind == "bool")
                 elif isinstance(kind, KeyColumn) and kind.date_shapes:
@@ -118,8 +136,9 @@ class Cells:
                                 values = _never_nearly_null(values, name, wanted.beside_null)
                 changes += [values, column(name).alias(TEXT_OF + name)]
             queries.append(part.query.with_columns(changes))
-        groups = [name for name, kind in self.kinds.items() if kind == "group"]
-        self.query = joined(queries).with_columns(map(_spelled_one_way, groups))
+        # Other formats have types for numbers and Booleans, but NDJSON and folders none for times.
+        usual = spellings.of_keys if source.format == "csv" else spellings.of_times
+        self.query = joined(queries).with_columns(_spelled_one_way(n, usual) for n in groups)
 
     def as_written(self, name: str) -> pl.Expr:
         return column(TEXT_OF + name if name in self.kinds else name)
@@ -188,16 +207,19 @@ def _named_keys(texts: pl.Expr, groups: KeyColumn) -> pl.Expr:
     return _checked(texts, check)
 
 
-def _spelled_one_way(name: str) -> pl.Expr:
-    """Raises for 1 beside 1.0. pandas writes the second in a file where some key is missing."""
-    spellings: dict[str, str] = {}
+def _spelled_one_way(name: str, usual: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+    """Raises for 1 beside 1.0, or a day beside its midnight, as files of two writers have them."""
+    first: dict[str, str] = {}
 
     def check(seen: pl.Series) -> None:
-        for key in seen.filter(seen.str.contains(r"^-?[0-9]+(\.0)?$")):
-            if spellings.setdefault(whole := key.removesuffix(".0"), key) != key:
+        keys = seen.drop_nulls().to_frame("key").with_columns(value=usual(pl.col("key")))
+        for key, value in keys.iter_rows():
+            if first.setdefault(value, key) != key:
+                both = " and ".join(sorted([first[value], key]))
                 raise BindingError(
-                    f"The column {name!r} holds both {whole} and {whole}.0. Pass --types "
-                    f"{name}=float if they are one group, or --types {name}=text if they are two."
+                    f"The column {name!r} holds both {both}. Pass --types "
+                    f"{name}={spellings.type_of(value)} if they are one group, or --types "
+                    f"{name}=text if they are two."
                 )
 
     return _checked(column(name), check).alias(name)
@@ -249,13 +271,29 @@ def _never_nearly_null(texts: pl.Expr, name: str, named: frozenset[str]) -> pl.E
     return _checked(texts, check)
 
 
+def _first_texts(source: Source, name: str) -> pl.Series:
+    return source.parts[0].first_rows([name]).select(present(column(name))).to_series().drop_nulls()
+
+
+def _shows_times(source: Source, name: str) -> bool:
+    texts = _first_texts(source, name)
+    return len(texts) > 0 and texts.str.contains(rf"^\s*{spellings.DAY}").all()
+
+
 def _kind_shown(source: Source, name: str) -> Kind:
     """For a column whose use leaves its kind open, as in `a < b`, where 9 and '9' differ."""
     if stated := source.reading.types.get(name):
-        return {"int": "id", "float": "number"}.get(stated, "text")
-    texts = (
-        source.parts[0].first_rows([name]).select(present(column(name))).to_series().drop_nulls()
-    )
+        times = dict.fromkeys(["date", "datetime", "utc"], "time")
+        return {"int": "id", "float": "number", **times}.get(stated, "text")
+    if _shows_times(source, name):
+        return "time"
+    texts = _first_texts(source, name)
+    if len(texts) and texts.str.contains(_YEAR_LAST).all():
+        raise BindingError(
+            f"The column {name!r} holds {texts[0][:100]!r}, and such dates have no order "
+            f"as text. Write them as 2026-01-31. If it is only tested for equality or "
+            f"null, pass --types {name}=text."
+        )
     is_number = numbers.read_numbers(texts, ".", True).is_not_null()
     if is_number.all() and not texts.str.contains(r"^\s*0[0-9]").any():
         return "id" if texts.str.contains(_LONG_ID).any() else "number"

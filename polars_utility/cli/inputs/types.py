@@ -7,12 +7,12 @@ import polars as pl
 
 from polars_utility._engine.expressions import Step, per_batch
 from polars_utility.cli.inputs.cells import column, present
+from polars_utility.cli.inputs.spellings import DAY
 from polars_utility.errors import InvalidDataError
 from polars_utility.text.numbers import EXACT_BELOW, same_digits
 
 _WHOLE = "-?(0|[1-9][0-9]*)"
-_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_MOMENT = rf"{_DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](\.[0-9]{{1,6}}0*)?"
+_MOMENT = rf"{DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](\.[0-9]{{1,6}}0*)?"
 
 
 class ColumnType(NamedTuple):
@@ -33,6 +33,8 @@ def _float(texts: pl.Expr) -> pl.Expr:
 
 def _moment(texts: pl.Expr) -> pl.Expr:
     plain = texts.str.replace(" ", "T", literal=True).str.replace(r"(Z|\+00(:00)?)$", "")
+    # pandas leaves out the time if it is midnight in every row of a file.
+    plain = plain.str.replace(f"^({DAY})$", "${1}T00:00:00")
     return plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
 
 
@@ -41,8 +43,8 @@ TYPES = {
     "int": ColumnType(pl.Int64(), "0|-?[1-9][0-9]*", lambda t: t.cast(pl.Int64, strict=False)),
     "float": ColumnType(pl.Float64(), rf"{_WHOLE}(\.[0-9]+)?([eE][+-][0-9]+)?", _float),
     "bool": ColumnType(pl.Boolean(), "(?i)true|false", lambda t: t.str.to_lowercase() == "true"),
-    "date": ColumnType(pl.Date(), _DAY, lambda t: t.str.to_date("%Y-%m-%d", strict=False)),
-    "datetime": ColumnType(pl.Datetime("us"), _MOMENT, _moment),
+    "date": ColumnType(pl.Date(), DAY, lambda t: t.str.to_date("%Y-%m-%d", strict=False)),
+    "datetime": ColumnType(pl.Datetime("us"), f"{_MOMENT}|{DAY}", _moment),
     "utc": ColumnType(
         pl.Datetime("us", "UTC"),
         rf"{_MOMENT}(Z|\+00(:00)?)",
