@@ -1,6 +1,6 @@
 """A classifier and a scorer for scikit-learn's pipelines and searches. Needs scikit-learn."""
 
-import functools
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import polars as pl
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.metrics import make_scorer
+from sklearn.metrics._scorer import _Scorer
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -90,6 +91,7 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
             columns = _cell_columns(table, X)
             _refuse_changed(table.columns)
             _refuse_standardized(columns)
+            X = _spare(X)
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "fit", **params)["estimator"]["fit"]
         fitted, classes = _fit(clone(self.estimator), X, y, params)
@@ -144,6 +146,7 @@ class UtilityClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
             array([[0.5, 0.5]])
         """
         check_is_fitted(self)
+        X = _spare(X) if self.table_.columns else X
         return self.estimator_.predict_proba(as_in_training(self.estimator_, X))
 
     def predict(self, X: Any) -> Any:
@@ -262,7 +265,7 @@ def scorer(u: TableLike) -> Any:
             the `X` that is scored. Without such cells, `TunedThresholdClassifierCV` takes it too.
 
     Returns:
-        A function of `(estimator, X, y, sample_weight=None)`. Larger is better: costs are negated.
+        A scorer of `(estimator, X, y, *, sample_weight=None)`. Larger is better: costs are negated.
 
     Raises:
         BindingError: When scoring, if a prediction is not one of the table's actions.
@@ -275,19 +278,37 @@ def scorer(u: TableLike) -> Any:
     """
     table = as_table(u)
     if table.columns:
-        return functools.partial(_score_with_cells, table=table)
+        return _ScorerWithCells(_mean_utility, 1, {"table": table})
     return make_scorer(_mean_utility, table=table)
+
+
+class _ScorerWithCells(_Scorer):  # type: ignore[misc]
+    """scikit-learn routes weights only to its own scorers, and those keep `X` from the metric."""
+
+    def _score(self, method_caller: Any, estimator: Any, X: Any, y: Any, **metadata: Any) -> float:
+        return _score_with_cells(estimator, X, y, **metadata, **self._kwargs)
 
 
 def _score_with_cells(
     estimator: Any, X: Any, y: Any, sample_weight: Any = None, *, table: Table
 ) -> float:
-    return _mean_utility(y, estimator.predict(X), table, X, sample_weight)
+    return _mean_utility(y, estimator.predict(_spare(X)), table, X, sample_weight)
+
+
+def _spare(X: Any) -> Any:
+    """A copy for the model, whose steps may write to their input and so to the cells' columns."""
+    return copy.deepcopy(X)
 
 
 def _mean_utility(
     y_true: Any, y_pred: Any, table: Table, X: Any = None, sample_weight: Any = None
 ) -> float:
+    if table.columns and X is None:
+        raise SpecificationError(
+            f"The table reads the columns {listed(table.columns)}, but the scorer was given no X, "
+            "as happens when a threshold is tuned. No one threshold suits costs that differ by "
+            "row: use UtilityClassifier(estimator, u)."
+        )
     columns = {"decision": _column(y_pred), "actual": _column(y_true)}
     if sample_weight is not None:
         columns["weights"] = _column(sample_weight)

@@ -35,8 +35,12 @@ def _is_estimator(item: Any) -> bool:
 
 
 def steps(model: Any) -> list[Any]:
-    """The steps of a pipeline that do something."""
-    return [step for _, step in getattr(model, "steps", []) if step not in (None, "passthrough")]
+    """The steps of a pipeline that act when it predicts. One that resamples rows does not."""
+    return [
+        step
+        for _, step in getattr(model, "steps", [])
+        if step not in (None, "passthrough") and not hasattr(step, "fit_resample")
+    ]
 
 
 def receivers(model: Any) -> Iterator[Any]:

@@ -19,8 +19,14 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
     cross_val_predict,
 )
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -334,3 +340,87 @@ def test_margins_are_no_probabilities():
             UtilityClassifier(model).fit(PANDAS, BAD)
     with pytest.raises(pu.SpecificationError, match="margins"):
         pu.from_model(raw, pl.all())
+
+
+def flags_by_hand(model):
+    p = model.predict_proba(PANDAS.copy())[:, 0]
+    return p * 2 * COLUMNS["amount"] > 1 - p
+
+
+def utilities_by_hand(flags):
+    return -np.where(flags, ~BAD, 2 * COLUMNS["amount"] * BAD)
+
+
+def log_in_place(frame):
+    frame["amount"] = np.log1p(frame["amount"])
+    return frame
+
+
+@pytest.mark.parametrize("step", [MinMaxScaler(copy=False), FunctionTransformer(log_in_place)])
+def test_a_step_that_writes_to_its_input_leaves_the_amounts_alone(step):
+    inner, X = make_pipeline(step, LogisticRegression()), PANDAS.copy()
+    model = UtilityClassifier(inner, PER_ROW).fit(X, Y)
+    flags = flags_by_hand(inner.fit(PANDAS.copy(), Y))
+    assert ((model.predict(X) == "flag") == flags).all()
+    assert model.score(X, Y) == pytest.approx(utilities_by_hand(flags).mean())
+
+    by_class = pu.Cost({"ok": {"ok": 0, "bad": 1}, "bad": {"ok": "2 * amount", "bad": 0}})
+    plain = utilities_by_hand(inner.predict(PANDAS.copy()) == "bad").mean()
+    assert scorer(by_class)(inner, X, Y) == pytest.approx(plain)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("several", [False, True])
+def test_a_search_gives_its_weights_to_a_scorer_with_per_row_cells(routing, several):
+    weights, rows = np.where(BAD, 0.1, 1), np.arange(300)
+    flags = flags_by_hand(LogisticRegression().fit(PANDAS, Y, sample_weight=weights))
+    with sklearn.config_context(enable_metadata_routing=routing):
+        inner, measure = LogisticRegression(), scorer(PER_ROW)
+        if routing:
+            inner.set_fit_request(sample_weight=True)
+            measure.set_score_request(sample_weight=True)
+        measure = pickle.loads(pickle.dumps(measure))
+        search = GridSearchCV(
+            UtilityClassifier(inner, PER_ROW),
+            {},
+            scoring={"money": measure} if several else measure,
+            refit="money",
+            cv=[(rows, rows)],
+        ).fit(PANDAS, Y, sample_weight=weights)
+    right = np.average(utilities_by_hand(flags), weights=weights)
+    assert search.best_score_ == pytest.approx(right)
+
+
+def test_a_threshold_cannot_be_tuned_on_per_row_cells():
+    with pytest.raises(pu.SpecificationError, match="use UtilityClassifier"):
+        TunedThresholdClassifierCV(pipeline(), scoring=scorer(PER_ROW)).fit(PANDAS, Y)
+    model = UtilityClassifier(pipeline(), PER_ROW).fit(PANDAS, Y)
+    assert ((model.predict(PANDAS) == "flag") == flags_by_hand(model)).all()
+
+
+class Sampler:
+    def fit_resample(self, X, y):
+        return X, y
+
+
+class Resampling(Pipeline):
+    """Skips its first step when it predicts, as imbalanced-learn's pipeline does a sampler."""
+
+    def predict_proba(self, X):
+        return Pipeline(self.steps[1:]).predict_proba(X)
+
+
+def test_categories_are_matched_behind_a_sampler():
+    shops = pl.DataFrame({"shop": np.where(COLUMNS["x"] > 0, 10, 20)})
+    inner = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    model = Resampling([("sampler", Sampler()), *inner.fit(shops, Y).steps])
+    scores = shops.cast(pl.String).select(pu.from_model(model, "shop")).unnest("probabilities")
+    np.testing.assert_allclose(scores.to_numpy(), inner.predict_proba(shops))
+
+
+def test_a_booster_behind_a_sampler_gets_its_features_by_name():
+    booster = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(PANDAS, Y)
+    frozen = FrozenEstimator(Resampling([("sampler", Sampler()), ("booster", booster)]))
+    model = UtilityClassifier(frozen, PER_ROW).fit(PANDAS, Y)
+    turned = model.predict_proba(PANDAS[["amount", "x"]])
+    np.testing.assert_allclose(turned, booster.predict_proba(PANDAS))
