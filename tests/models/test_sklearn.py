@@ -68,7 +68,8 @@ def test_per_row_costs(frame):
     assert model.predict(frame).tolist() == np.where(flags, "flag", "pass").tolist()
     assert model.score(frame, Y) == pytest.approx(utilities(flags, BAD, miss).mean())
     wanted = np.average(utilities(flags, BAD, miss), weights=weights)
-    assert scorer(PER_ROW)(model, frame, pl.Series(Y), weights) == pytest.approx(wanted)
+    found = scorer(PER_ROW)(model, frame, pl.Series(Y), sample_weight=weights)
+    assert found == pytest.approx(wanted)
     served = POLARS.select(
         pu.from_model(model, ["amount", "x"]).utility.decide(PER_ROW)
     ).to_series()
