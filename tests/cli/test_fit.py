@@ -331,3 +331,23 @@ def test_a_calibrated_key_is_still_checked_against_the_texts_of_a_formula():
     run(f"{FIT} --by shop")
     write("new.csv", "p_bad,shop\n0.9,1.0\n")
     assert "it holds 1.0" in refusal("decide new.csv --policy policy.toml -o out.csv")
+
+
+def test_a_day_in_two_spellings_is_not_two_groups():
+    midnight = (
+        pl.when(pl.int_range(pl.len()) % 2 == 0).then(pl.lit(" 00:00:00")).otherwise(pl.lit(""))
+    )
+    rows = labelled(3000, 0).with_columns(
+        day=pl.format("2026-03-0{}{}", pl.col("shop") + 1, midnight)
+    )
+    rows.write_csv("in.csv")
+    assert "--types day=datetime" in refusal(f"{FIT} --method platt --by day")
+    run(f"{FIT} --method platt --by day --types day=datetime")
+    days = rows.with_columns(pl.col("day").str.head(10))
+    wanted = pu.Policy("p_bad", pu.Cost.read("costs.csv")).calibrated(
+        days, actual="y", method="platt", by="day"
+    )
+    found = days.select(pu.Policy.read("policy.toml").probabilities()).to_series()
+    assert found.to_numpy() == pytest.approx(
+        days.select(wanted.probabilities()).to_series().to_numpy()
+    )

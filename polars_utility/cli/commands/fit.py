@@ -76,7 +76,7 @@ def command(**given: Any) -> None:
     for name, kind in _group_kinds(source, groups).items():
         # A formula can compute with a whole number or a Boolean, but a float is no key.
         used = use.kind if isinstance(use := kinds.get(name), Tested) else use
-        if name not in kinds or (used in (*NUMERIC, None) and kind != "text"):
+        if name not in kinds or (used in (*NUMERIC, None) and kind != "group"):
             kinds[name] = kind
     kinds |= dict.fromkeys(weights, "number") | {actual: rules.outcomes_of(policy)}
     rows = Cells(source, kinds).query.select(pl.selectors.by_name(list(kinds))).collect()
@@ -109,7 +109,7 @@ def _group_kinds(source: Source, groups: list[str]) -> dict[str, Kind]:
         if source.query.select((column(name).cast(pl.Float64) % 1 == 0).all()).collect().item():
             types[name] = "int"
     types |= source.reading.types
-    return {name: types[name] if types.get(name) in ("int", "bool") else "text" for name in groups}
+    return {name: types[name] if types.get(name) in ("int", "bool") else "group" for name in groups}
 
 
 def _whole(keys: pl.Series) -> pl.Series:
