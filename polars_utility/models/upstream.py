@@ -35,11 +35,10 @@ def _pipelines_being_fitted() -> Iterator[tuple[Any, Any]]:
 
 
 def _transformers(given: Sequence[Any]) -> Iterator[Any]:
-    """A step that resamples rows has no `transform`."""
     for step in given:
         if is_a(step, "Pipeline"):
             yield from _transformers(steps(step))
-        elif hasattr(step, "transform"):
+        else:
             yield step
 
 
