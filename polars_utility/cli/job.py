@@ -301,6 +301,9 @@ class Job:
         kept = path == STANDARD_STREAM or (".csv" in path.lower() and separator not in "\t ")
         if output.format == "csv" and kept:
             output.options["separator"] = separator
+        # Beside decimal commas, the point in a new column would be read as marking thousands.
+        if output.format == "csv" and self._cells.decimal_comma:
+            output.options["decimal_comma"] = True
         return output
 
 

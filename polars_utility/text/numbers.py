@@ -22,7 +22,10 @@ def tidy(texts: pl.Expr) -> pl.Expr:
     # A sign between digits stays, as 1€50 is not 150.
     texts = texts.str.replace(rf"^([^0-9]*?)\s*{_CURRENCY}\s*|\s*{_CURRENCY}\s*([^0-9]*)$", "$1$2")
     texts = texts.str.replace(r"^[−–]", "-")  # noqa: RUF001
-    texts = texts.str.replace(r"^\(([0-9][^()]*)\)$", "-$1").str.replace(r"^([0-9.,]+)-$", "-$1")
+    # A dash after the decimal mark stands for no cents, as in 50,-. After a digit it is a minus.
+    texts = texts.str.replace(r"([0-9][.,])(--?|[–—])(\)?)$", "${1}00$3")  # noqa: RUF001
+    texts = texts.str.replace(r"^\(([0-9][^()]*)\)$", "-$1")
+    texts = texts.str.replace(r"^([0-9.,]*[0-9])-$", "-$1")
     grouped = texts.str.contains(rf"^[+-]?[0-9]{{1,3}}([{_SPACES}][0-9]{{3}})+([.,][0-9]+)?$")
     texts = pl.when(grouped).then(texts.str.replace_all(f"[{_SPACES}]", "")).otherwise(texts)
     return texts.str.replace(r"\s+%$", "%").str.replace(r"∞$", "inf")

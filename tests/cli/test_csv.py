@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import polars_utility as pu
 from polars_utility.cli.inputs.csv_counts import separators_between_cells
 from polars_utility.cli.inputs.csv_files import MALFORMED
 from polars_utility.cli.inputs.files import Reading
@@ -271,3 +272,46 @@ def test_a_small_score_with_a_decimal_comma_and_an_exponent(options):
     rows = decide(options, "id;p_bad\na;0,25\nb;4,374e-03\nc;1,000E-01\n")
     assert rows["p_bad"].to_list() == [0.25, 0.004374, 0.1]
     assert rows["decision"].to_list() == ["flag", "pass", "pass"]
+
+
+def test_a_dash_for_no_cents_is_no_minus():
+    cells = ["1.500,-", "€ 1.500,--", "1'500.-", "1.500,\u2013 €", "-50,-", "(50,-)", "50,00-"]
+    content = "p_bad;amount\n" + "".join(f"0,01;{cell}\n" for cell in cells)
+    assert decide("", content, "per_row.csv")["amount"].to_list() == [1500] * 4 + [-50] * 3
+    write("dash.csv", "outcome;pass;flag\nok;0;1,-\nbad;9,-;0\n")
+    assert decisions("", "p_bad\n0.09\n0.11\n", table="dash.csv") == ["pass", "flag"]
+
+
+@pytest.mark.parametrize(
+    ("first", "late"),
+    [
+        ("0.01|1.500", "0.01|1.200.000"),
+        ("0.01|1.500", "0,01|2"),
+        ("0,01|1.500", "0,01|2.5"),
+        ("0,01|2", "0,01|2.5\n0,01|1.500"),
+    ],
+)
+def test_a_late_row_that_belies_the_decimal_mark(first, late):
+    write("in.csv", f"p_bad|amount\n{first}\n" + "0|1\n" * 30_000 + f"{late}\n")
+    assert "--decimal ." in refusal("decide in.csv --cost per_row.csv -o out.csv --rejects r.csv")
+    assert 1500.0 in decide("--decimal ,", table="per_row.csv")["amount"]
+    assert 1.5 in decide("--decimal .", table="per_row.csv")["amount"]
+
+
+def test_between_semicolons_a_point_counts_only_for_its_column():
+    write("in.csv", "p_bad;amount\n0.01;1.500 €\n")
+    assert "--decimal ." in refusal("decide in.csv --cost per_row.csv -o out.csv")
+    assert decisions("--decimal ,", table="per_row.csv") == ["flag"]
+    rows = decide("", "p_bad;amount\n0.01;1.500\n0.01;2.5\n", "per_row.csv")
+    assert rows["amount"].to_list() == [1.5, 2.5]
+
+
+def test_csv_output_keeps_a_decimal_comma():
+    write("in.csv", "p_bad;truth\n0,125;ok\n")
+    costs = pu.Cost({"ok": {0.5: 0, 1.5: 1}, "bad": {0.5: 9, 1.5: 0}})
+    pu.Policy("p_bad", costs).write("rates.toml")
+    run("decide in.csv --policy rates.toml --explain -o out.csv")
+    row = pl.read_csv("out.csv", separator=";", infer_schema=False).row(0)
+    assert row[:4] == ("0,125", "ok", "1,5", "-0,875")
+    judged = run("evaluate out.csv --policy rates.toml --actual truth --json")
+    assert '"mean_utility": -1.0' in judged

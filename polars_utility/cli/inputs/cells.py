@@ -8,8 +8,9 @@ import polars as pl
 
 from polars_utility._engine.expressions import Step, per_batch
 from polars_utility.cli.inputs import spellings
+from polars_utility.cli.inputs.decimal_marks import STATE_MARK, DecimalMarks
 from polars_utility.cli.inputs.source import Part, Source, joined
-from polars_utility.errors import Advice, BindingError, FileError, InvalidDataError
+from polars_utility.errors import BindingError, FileError, InvalidDataError
 from polars_utility.labels import Labels, Lookup, listed, text
 from polars_utility.probabilities.calibration_keys import KeyColumn
 from polars_utility.probabilities.complaints import SKIP_INVALID
@@ -72,11 +73,12 @@ class Cells:
     """A source in which the columns that a command reads have the kind of value that it needs.
 
     What is no number raises, or with `strict` off becomes NaN. Each file's decimal mark is the one
-    that was stated, or else is judged from its first rows.
+    that was stated, or else is judged from its first rows and checked against the others.
 
     Attributes:
         query: The rows. Each column that has changed keeps its text under TEXT_OF and its name.
         kinds: The kind of each column that has changed.
+        decimal_comma: Whether every file writes its numbers with a decimal comma.
     """
 
     def __init__(self, source: Source, kinds: Mapping[str, Kind], strict: bool = True) -> None:
@@ -104,9 +106,10 @@ class Cells:
         numeric = [name for name, kind in self.kinds.items() if kind in NUMERIC]
         signs: dict[str, set[str]] = {name: set() for name in numeric}
         queries = []
+        self.decimal_comma = source.format == "csv"
         for part in source.parts:
-            stated = source.reading.decimal
-            marks = [stated] if stated else _decimal_marks(part, numeric)
+            marks = DecimalMarks(part, numeric, source.reading.decimal)
+            self.decimal_comma &= marks.shown == {","}
             changes = []
             for name, kind in self.kinds.items():
                 if kind in NUMERIC:
@@ -320,23 +323,16 @@ def _never_long_ids(values: pl.Expr, name: str) -> pl.Expr:
     return per_batch([values, column(name)], Step(run, pl.Float64()))
 
 
-def _decimal_marks(part: Part, names: Sequence[str]) -> list[numbers.Mark]:
-    return [*numbers.evidence(pl.concat(part.first_rows(names).get_columns()))] if names else []
-
-
 def _numbers(
-    name: str, is_flag: bool, marks: list[numbers.Mark], part: Part, strict: bool, signs: set[str]
+    name: str, is_flag: bool, marks: DecimalMarks, part: Part, strict: bool, signs: set[str]
 ) -> pl.Expr:
     """`signs` gathers the currencies that the column has shown, in any batch or file."""
-    mark = marks[0] if len(marks) == 1 else None
-    # Where the decimal mark is a comma, spreadsheets separate cells by anything but a comma.
-    dot_is_usual = not marks and part.separator in ", "
 
     def run(series: Sequence[pl.Series]) -> pl.Series:
         texts = series[0]
         if is_flag:
             texts = pl.select(_as_digits(pl.lit(texts))).to_series()
-        values = numbers.read_numbers(texts, mark, dot_is_usual, signs)
+        values = marks.read(name, texts, signs)
         if len(signs) > 1:
             raise FileError(
                 f"The column {name!r} mixes the currencies {' and '.join(sorted(signs))}. Convert "
@@ -349,7 +345,7 @@ def _numbers(
         if strict and len(unread):
             cell = texts[unread[0]]
             reason = numbers.ambiguity(cell)
-            advice = [Advice("decimal_mark", "Or state the decimal mark.")] * bool(reason)
+            advice = [STATE_MARK] * bool(reason)
             reason = reason or f"{cell[:100]!r} is not a number."
             raise InvalidDataError(
                 f"In column {name!r} of {part.name}, {reason}", *advice, SKIP_INVALID
@@ -370,6 +366,8 @@ def _labels(name: str, labels: Labels) -> pl.Expr:
         isinstance(label, str) and label[-1:].isdigit() and "." in label for label in labels
     ):
         cleaned = cleaned.str.replace(r"^(-?[0-9]+)[.,]0{1,2}$", "$1")
+    if any(isinstance(label, float) for label in labels):
+        cleaned = cleaned.str.replace(r"^(-?[0-9]+),([0-9]+)$", "$1.$2")
     plain = list(map(text, labels))
 
     def run(series: Sequence[pl.Series]) -> pl.Series:
