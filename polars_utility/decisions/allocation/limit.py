@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Limit:
         at_least: The smallest total, in the same forms. A count is rounded up.
         over: Columns or expressions. The limit holds in each of their groups, and an aggregation
             in the usage or in a bound, such as `pl.len() * 0.05`, is taken within the group.
+            A key whose name repeats gets `_2`, `_3` and so on.
         name: What `marginal_value` and error messages call the limit. By default it is named
             after its actions.
 
@@ -79,7 +81,7 @@ class Limit:
             counts_rows=not isinstance(usage, Mapping),
             at_most=None if at_most is None else _parameter(at_most, bound),
             at_least=None if at_least is None else _parameter(at_least, bound),
-            over=tuple(single(key, "Each key in over=") for key in keys),
+            over=_named_apart([single(key, "Each key in over=") for key in keys]),
             name=name,
         )
         self._check_numbers()
@@ -116,6 +118,16 @@ class Limit:
         if self.name != "+".join(map(text, self.actions)):
             parts.append(f"name={self.name!r}")
         return f"Limit({', '.join(parts)})"
+
+
+def _named_apart(keys: list[pl.Expr]) -> tuple[pl.Expr, ...]:
+    """Keys made from one column, such as its date and its hour, would share its name."""
+    names = [key.meta.output_name(raise_if_undetermined=False) for key in keys]
+    for i, name in enumerate(names):
+        if name is not None and name in names[:i]:
+            free = next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in names)
+            names[i], keys[i] = free, keys[i].alias(free)
+    return tuple(keys)
 
 
 def _parameter(value: Parameter, what: str) -> float | pl.Expr:

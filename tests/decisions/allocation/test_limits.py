@@ -392,3 +392,16 @@ def test_an_aggregation_in_the_usage_is_taken_within_the_group(select):
         ACTIONS.utility.allocate(limits=pu.Limit(share, at_most=0.3)).over("day"),
     ):
         assert select(WORK, decision).to_series().to_list() == ["act"] * 2 + ["skip"] * 6
+
+
+def test_keys_may_be_made_from_the_same_column() -> None:
+    worth = pl.DataFrame({"skip": 0, "review": [5, 9, 4, 3, 7, 8], "t": [0, 2, 1, 3, 10, 12]})
+    keys = [pl.col("t") // 10, pl.col("t") % 2]
+    half = pu.Limit("review", at_most=pl.len() * 0.5, over=keys)
+    decisions = worth.select(pu.allocate(["skip", "review"], limits=half)).to_series()
+    assert decisions.to_list() == ["skip", "review", "review", "skip", "skip", "review"]
+    assert worth.select(pu.marginal_value(["skip", "review"], limits=half)).item()["review"] == [
+        {"t": 0, "t_2": 0, "marginal_value": 5.0},
+        {"t": 0, "t_2": 1, "marginal_value": 3.0},
+        {"t": 1, "t_2": 0, "marginal_value": 7.0},
+    ]
