@@ -46,6 +46,8 @@ class DecimalMarks:
     def _check(self, texts: pl.Series, mark: Mark) -> None:
         """Raises once the file has both a number that relied on `mark` and one that belies it."""
         plain = f"^-?[0-9]+([{mark}]([0-9]{{1,2}}|[0-9]{{4,}}))?$"
+        # Most scores start so. That is quick to test, and leaves a number one reading.
+        texts = texts.filter(~texts.str.starts_with(f"0{mark}"))
         others = texts.filter(~texts.str.contains(plain)).unique(maintain_order=True)
         if others.is_empty():
             return
