@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -63,7 +62,7 @@ class BoundPlan:
                 )
             if reader:
                 dtype = pl.Struct({dtype.fields[0].name: reader.dtype(dtype)})
-                chain = replace(chain, by_label=True)
+                chain = dataclasses.replace(chain, by_label=True)
             bound = BoundChain(chain, Layout(dtype))
             self.chains.append(bound)
             given = reader.outcomes if reader else plan.outcomes

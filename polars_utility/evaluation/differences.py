@@ -143,9 +143,9 @@ class Promises(Difference):
         )
         if apart:
             count = len(payouts.table.actions)
-            self.ledger = Ledger(count, {k: (count, v[1]) for k, v in self.ledger.tallies.items()})
+            by_action = {k: (count, v[1]) for k, v in self.ledger.tallies.items()}
+            self.ledger = Ledger(count, by_action | payouts.gaps())
             self.dtype = pl.Struct({f.name: pl.Array(f.dtype, count) for f in self.dtype.fields})
-            self.ledger = Ledger(count, self.ledger.tallies | payouts.gaps())
 
     def terms(self, rows: Rows) -> Terms:
         actions, table = rows.codes["decision"], self.payouts.table

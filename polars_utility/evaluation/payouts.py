@@ -50,6 +50,7 @@ class Payouts:
         self.constants = table.utilities.payoffs.by_action
         self._columns = np.full(self.constants.shape if extras else (0, 0), -1, np.int32)
         self._columns[places[:, 1], places[:, 0]] = places[:, 2]
+        self._counts_outcomes = len(table.outcomes) == 2 or bool(self._columns.size)
 
     def codes_for(self, name: str, policy: DecisionColumn) -> str:
         """Which of the rows' codes to price for a policy that is read under this name."""
@@ -83,13 +84,15 @@ class Payouts:
     def gaps(self) -> dict[str, tuple[int, Adds]]:
         """Tallies of the rows with each outcome or a null, and of those that lack a number."""
         count = len(self.table.outcomes)
-        tallies = {"seen": (count + 1, Adds.ONE)} if count == 2 or self._columns.size else {}
+        tallies = {"seen": (count + 1, Adds.ONE)} if self._counts_outcomes else {}
         return tallies | ({"gaps": (count, Adds.ONE)} if self._columns.size else {})
 
     def gap_terms(self, rows: Rows) -> dict[str, tuple[Array, Array | None]]:
         codes, count = rows.codes["outcome"], len(self.table.outcomes)
-        terms: dict[str, tuple[Array, Array | None]] = dict.fromkeys(self.gaps(), (codes, None))
-        if terms.pop("gaps", None) and rows.missing is not None:
+        terms: dict[str, tuple[Array, Array | None]] = {}
+        if self._counts_outcomes:
+            terms["seen"] = codes, None
+        if self._columns.size and rows.missing is not None:
             terms["gaps"] = np.where(rows.missing, codes, CODE(count)), None
         return terms
 

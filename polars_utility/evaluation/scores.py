@@ -232,13 +232,12 @@ class PredictionScores:
         unbounded = "optima" in numbers and self.bounds is None
         if "optima" in numbers:
             optima = numbers["optima"][0]
+            best = seen.utilities(optima)
             if unbounded:
                 refuse_below_zero(optima, seen.amounts(), seen.mean_utility)
             else:
-                refuse_gain_outside(
-                    numbers["optima"][1], seen.utilities(optima) - numbers["row"][0]
-                )
-            perfect, optima = seen.mean_utility(optima), np.where(np.isnan(optima), actual, optima)
+                refuse_gain_outside(numbers["optima"][1], best - numbers["row"][0])
+            perfect, optima = seen.mean(best), np.where(np.isnan(optima), actual, optima)
         constant = seen.best_constant(optima, self.bounds)
         if unbounded:
             refuse_below_zero(constant, seen.amounts(), seen.constant_utility)

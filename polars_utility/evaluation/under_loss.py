@@ -175,7 +175,10 @@ class Observations:
         return values.to_numpy(writable=True)
 
     def mean_utility(self, predictions: Array) -> Array:
-        total = tally(self._one_bin, 1, self.offsets, self.utilities(predictions), self.weights)
+        return self.mean(self.utilities(predictions))
+
+    def mean(self, values: Array) -> Array:
+        total = tally(self._one_bin, 1, self.offsets, values, self.weights)
         return ratio(total[:, 0], self._weight)
 
     def constant_utility(self, constants: Array) -> Array:

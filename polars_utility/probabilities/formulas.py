@@ -28,7 +28,8 @@ def revealing[C](columns: C) -> C | pl.Expr:
         return columns
     roots, flags = lone.meta.root_names(), (0, 1)
     name = lone.meta.output_name(raise_if_undetermined=False)
-    for root in set(roots) if len(set(roots)) == 1 else ():
+    if len(set(roots)) == 1:
+        root = roots[0]
         claimed = without_prefix(root) != root if name == root else named_by(root, flags) == 1
         if claimed and name in ("literal", root) and _falls(lone, root):
             return renamed(lone, f"not {root}")

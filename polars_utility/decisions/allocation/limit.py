@@ -1,7 +1,7 @@
 """Limits as the user states them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -120,12 +120,19 @@ class Limit:
         return f"Limit({', '.join(parts)})"
 
 
+def _unused(name: str, taken: Container[str | None]) -> str:
+    """The name, or else the first of name_2, name_3 and so on that is free."""
+    if name not in taken:
+        return name
+    return next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in taken)
+
+
 def _named_apart(keys: list[pl.Expr]) -> tuple[pl.Expr, ...]:
     """Keys made from one column, such as its date and its hour, would share its name."""
     names = [key.meta.output_name(raise_if_undetermined=False) for key in keys]
     for i, name in enumerate(names):
         if name is not None and name in names[:i]:
-            free = next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in names)
+            free = _unused(name, names)
             names[i], keys[i] = free, keys[i].alias(free)
     return tuple(keys)
 
@@ -192,8 +199,7 @@ def all_limits(
         )
     named: dict[str, Limit] = {}
     for limit in found:
-        names = (limit.name, *(f"{limit.name}_{n}" for n in range(2, len(named) + 2)))
-        named[next(name for name in names if name not in named)] = limit
+        named[_unused(limit.name, named)] = limit
     return named
 
 

@@ -113,6 +113,7 @@ def _spend(rows: Rows, codes: Array) -> list[Array]:
             output(longest + 1, dtype=np.uint32), search_scratch(), listed,
         )  # fmt: skip
 
+    # `list_all` adds to the count itself, so the count is read only afterwards.
     faulty = share_groups(work, rows.offsets, 15 * len(rows.utilities))
     rows.batch.fault_count += faulty
     return [worth]

@@ -48,7 +48,7 @@ def _doubt_overflow(job: Job, best: Array, limits: Restrictions) -> None:
         beside = best[rows] + side * np.maximum(1e-4 * np.abs(best[rows]), gap)
         near.utilities(near.source(beside))
         stopped |= near.batch.faults == faults.UNSETTLED
-    job.batch.reject(np.isin(np.arange(len(best)), rows[stopped]), OVERFLOWS)
+    _reject(job, rows[stopped], OVERFLOWS)
 
 
 def doubt_below_zero(job: Job, best: Array) -> None:
@@ -64,8 +64,8 @@ def doubt_below_zero(job: Job, best: Array) -> None:
     # Where an outcome can be negative, so can the optimum, unless a pole has drawn it there.
     signed = rows[~amounts]
     drawn = signed[_has_pole(_anew(job, signed), best[signed], 1)] if len(signed) else signed
-    job.batch.faults[gaining], job.batch.faults[drawn] = BELOW_ZERO, POLE
-    job.batch.fault_count += len(gaining) + len(drawn)
+    _reject(job, gaining, BELOW_ZERO)
+    _reject(job, drawn, POLE)
 
 
 def doubt_poles(job: Job, best: Array, limits: Restrictions) -> None:
@@ -83,8 +83,13 @@ def doubt_poles(job: Job, best: Array, limits: Restrictions) -> None:
             rows = rows[_has_pole(some, best[rows], -1)]
         else:
             rows = rows[is_pole(best[rows], np.abs(best[rows]), partial(_worth, some))]
-        job.batch.faults[rows] = POLE
-        job.batch.fault_count += len(rows)
+        _reject(job, rows, POLE)
+
+
+def _reject(job: Job, rows: Array, fault: int) -> None:
+    """As `Batch.reject`, for positions in place of a mask."""
+    job.batch.faults[rows] = fault
+    job.batch.fault_count += len(rows)
 
 
 def _chance_below_zero(job: Job) -> Array:
